@@ -1,0 +1,3 @@
+from topslot.cli import main
+
+main()

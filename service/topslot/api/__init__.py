@@ -1,0 +1,1 @@
+"""What the service says over HTTP: requests, answers and their description."""

@@ -1,0 +1,151 @@
+"""A verified model version, ready to score. The service and every offline command score through it."""
+
+import fcntl
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import onnxruntime
+
+from topslot.errors import RequestError, VersionError
+from topslot.features.encoder import Columns, Encoder
+from topslot.features.schema import Feature
+from topslot.features.vocabulary import Vocabulary
+from topslot.types import Arrays, Floats, Ints
+from topslot.versions.manifest import GRAPH, VOCABULARY, read_manifest, verify_files
+from topslot.versions.store import ModelStore, locked
+
+TOLERANCE = 1e-5
+MAX_COPIED_CHARACTERS = 1 << 23
+
+
+def open_graph(path: Path) -> onnxruntime.InferenceSession:
+    """One thread a call: cores are used by workers, or by scoring several batches at once."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.enable_mem_pattern = False  # it would keep a plan for every number of candidates
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def fill_in(feature: Feature, context: Mapping[str, Any], copies: int) -> Any:
+    """The value for `copies` candidates that have none of their own."""
+    if feature.name not in context and not feature.optional:
+        raise RequestError(
+            f"feature `{feature.name}` is left out, and training never saw it missing; "
+            "send null if it really is unknown"
+        )
+    value = context.get(feature.name)
+    if copies > 1 and len(str(value)) * copies > MAX_COPIED_CHARACTERS:
+        raise RequestError(f"`context.{feature.name}` is too long to be copied to {copies} candidates")
+    return value
+
+
+class Scorer:
+    def __init__(self, folder: str | Path) -> None:
+        """Open one version's folder, check its files and rescore its probe rows."""
+        folder = Path(folder)
+        self.manifest = manifest = read_manifest(folder)
+        hold = ExitStack()
+        hold.enter_context(locked(folder, fcntl.LOCK_SH))  # keeps pruning away
+        weakref.finalize(self, hold.close)
+        verify_files(folder, manifest)
+        self.version = manifest.version
+        self.encoder = Encoder(manifest.encoder, Vocabulary.load(folder / VOCABULARY))
+        try:
+            self._session = open_graph(folder / GRAPH)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise VersionError(f"{folder / GRAPH} does not load: {error}") from error
+        self._outputs: list[str] = list(manifest.outputs)
+        self._position_ctrs = np.array(manifest.position_ctrs, np.float32)
+        self._top = self._position_ctrs[:1]
+        self._shared = [f for f in manifest.encoder.features if f.context]
+        self._shared_names = {f.name for f in self._shared}
+        self._own = [f for f in manifest.encoder.features if not f.context]
+        self._attention = np.array(manifest.curve.table())
+        self._segments = self._find_segments()
+        scores = self.score(manifest.probe.columns)
+        for name, expected in manifest.probe.outputs.items():
+            if not np.allclose(scores[name], expected, rtol=TOLERANCE, atol=TOLERANCE):
+                raise VersionError(f"{folder} scores its probe rows differently than when it was trained")
+
+    @classmethod
+    def load(cls, models: str | Path, version: str | None = None) -> Self:
+        """Open a version in a models folder, by default the current one."""
+        return cls(ModelStore(models).folder(version))
+
+    def score(
+        self, candidates: Mapping[str, Sequence[Any]], context: Mapping[str, Any] | None = None
+    ) -> Arrays:
+        """`pctr`, and `pcvr` if the model has it, for candidates given as one column a feature."""
+        sizes = {len(column) for column in candidates.values()}
+        if len(sizes) != 1:
+            raise RequestError("candidates must be one or more columns of the same length")
+        size = sizes.pop()
+        for f in self.manifest.encoder.select("list"):
+            if any(isinstance(value, str) for value in candidates.get(f.name, [(context or {}).get(f.name)])):
+                raise RequestError(f"feature `{f.name}` takes lists, not text")
+        return self.run(self.encode(self.arrange(candidates, context or {}, size), size), size)
+
+    def arrange(self, candidates: Columns, context: Mapping[str, Any], size: int) -> Columns:
+        """A column for every feature. The context stays one row unless a candidate overrides it."""
+        if not size:
+            return {}
+        shared_size = 1 if self._shared_names.isdisjoint(candidates) else size
+        return {
+            f.name: candidates[f.name] if f.name in candidates else [fill_in(f, context, rows)] * rows
+            for features, rows in ((self._shared, shared_size), (self._own, size))
+            for f in features
+        }
+
+    def encode(self, columns: Columns, size: int) -> Arrays:
+        return self.encoder.encode(columns) if size else {}
+
+    def run(self, inputs: Arrays, size: int, position_ctr: Floats | None = None) -> Arrays:
+        """The graph's outputs for `size` encoded rows, with the Bypass pinned unless told otherwise."""
+        if not size:
+            return {name: np.empty(0, np.float32) for name in self._outputs}
+        inputs["position_ctr"] = self._top if position_ctr is None else position_ctr
+        outputs = self._session.run(self._outputs, inputs)
+        return {  # a model whose features are all shared gives one row
+            name: values if len(values) == size else values.repeat(size)
+            for name, values in zip(self._outputs, outputs, strict=True)
+        }
+
+    def attention(self, inputs: Arrays) -> Floats:
+        """The curve for a request: its segment's if it has one."""
+        curve: Floats = self._attention[self._segment_of(inputs)[0] if self._segments and inputs else 0]
+        return curve
+
+    def at_positions(self, inputs: Arrays, pctr: Floats, positions: Ints) -> Floats:
+        """The click probability of each row at its position, counted from 1; NaN below the last known slot."""
+        slots = np.minimum(positions, len(self._position_ctrs)) - 1
+        if self.manifest.held:
+            segments = self._segment_of(inputs) if self._segments and inputs else 0
+            found = np.minimum(pctr * self._attention[segments, slots], 1)
+        else:
+            found = self.run(inputs, len(pctr), self._position_ctrs[slots])["pctr"]
+        return np.where(positions > len(self._position_ctrs), np.nan, found)
+
+    def _find_segments(self) -> tuple[int, Ints] | None:
+        """The segment feature's column among the context ids, and the id of each segment."""
+        curve = self.manifest.curve
+        if curve.segment is None:
+            return None
+        column = self.manifest.encoder.select("categorical", context=True)
+        index = [f.name for f in column].index(curve.segment)
+        rows = {
+            name: values[:1] * len(curve.segments) for name, values in self.manifest.probe.columns.items()
+        }
+        return index, self.encoder.encode(rows | {curve.segment: list(curve.segments)})["context_ids"][
+            :, index
+        ]
+
+    def _segment_of(self, inputs: Arrays) -> Ints:
+        assert self._segments
+        column, ids = self._segments
+        segments: Ints = (inputs["context_ids"][:, column, None] == ids) @ np.arange(1, len(ids) + 1)
+        return segments

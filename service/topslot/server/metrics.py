@@ -1,0 +1,128 @@
+"""Prometheus metrics that add up across workers.
+
+A worker counts in plain lists and dicts, which costs a request about a microsecond, and publishes
+them to a shared folder several times a second. Whichever worker is scraped sums the folder. The
+counts of a dead worker stay in it, so that counters never fall.
+"""
+
+import os
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from topslot.types import Floats
+from topslot.versions.manifest import Manifest
+
+PUBLISH_SECONDS = 0.2
+_STALE_SECONDS = 5
+
+COUNTERS = {
+    "requests": ("Answers given", ["endpoint", "status"]),
+    "errors": ("Requests refused or failed, other than shed ones", ["endpoint", "status"]),
+    "shed": ("Requests turned away under overload", []),
+    "model_loads": ("Versions that a worker loaded", []),
+    "model_refusals": ("Versions that a worker refused", []),
+    "feature_values": ("Feature values in sampled requests", ["feature"]),
+    "feature_missing": ("Those that were missing", ["feature"]),
+    "feature_unseen": ("Those that training never saw", ["feature"]),
+    "shadow_requests": ("Requests chosen for the shadow version", ["result"]),
+    "decisions": ("Records for the decision log", ["result"]),
+}
+_RATIOS = [0.5, 0.8, 0.9, 0.95, 0.99, 1.01, 1.05, 1.1, 1.25, 2]
+HISTOGRAMS: dict[str, tuple[str, list[str], list[float]]] = {
+    "request_seconds": (
+        "From a request's headers to its answer",
+        ["endpoint"],
+        [1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1],
+    ),
+    "candidates": ("Candidates in a request", ["endpoint"], [0, 1, 3, 10, 30, 100, 300, 1000, 3000, 10000]),
+    "pctr": (
+        "pctr in sampled requests",
+        [],
+        [1e-4, 3e-4, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5],
+    ),
+    "shadow_pctr_ratio": ("The shadow version's pctr over the current version's", [], _RATIOS),
+}
+
+Series = tuple[str, ...]
+"""A metric's name, then its labels' values."""
+
+
+class Histogram:
+    def __init__(self, bounds: list[float]) -> None:
+        self._bounds = bounds
+        self.cells = [0.0] * (len(bounds) + 2)  # a count for each bucket, then the sum
+
+    def observe(self, value: float) -> None:
+        self.cells[bisect_left(self._bounds, value)] += 1
+        self.cells[-1] += value
+
+    def observe_all(self, values: Floats) -> None:
+        counts = np.bincount(np.searchsorted(self._bounds, values), minlength=len(self._bounds) + 1)
+        self.cells = np.add(self.cells, [*counts.tolist(), float(values.sum())]).tolist()
+
+
+class Tally(Collector):
+    """This worker's counts. Each series is written by one thread only."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._file = folder / f"{os.getpid()}-{time.monotonic_ns()}.json"
+        self._histograms: dict[Series, Histogram] = {}
+        self.counts: defaultdict[Series, int] = defaultdict(int)
+        self.counts.update({(name,): 0 for name, (_, labels) in COUNTERS.items() if not labels})
+        self.serving: Manifest | None = None
+
+    def histogram(self, *series: str) -> Histogram:
+        return self._histograms.setdefault(series, Histogram(HISTOGRAMS[series[0]][2]))
+
+    def publish(self) -> None:
+        cells = [(series, [count]) for series, count in self.counts.copy().items()]
+        histograms = [(series, histogram.cells) for series, histogram in self._histograms.copy().items()]
+        model = self.serving and (self.serving.version, self.serving.method, self.serving.created.timestamp())
+        pending = self._file.with_suffix(".pending")
+        pending.write_bytes(msgspec.json.encode([time.time(), model, [*cells, *histograms]]))
+        pending.replace(self._file)
+
+    def render(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        totals: defaultdict[str, dict[Series, Any]] = defaultdict(dict)
+        workers: defaultdict[tuple[str, str, float], int] = defaultdict(int)
+        for file in self._folder.glob("*.json"):
+            published, model, entries = msgspec.json.decode(file.read_bytes())
+            if model and time.time() - published < _STALE_SECONDS:
+                workers[tuple(model)] += 1
+            for (name, *labels), cells in entries:
+                totals[name][tuple(labels)] = np.add(totals[name].get(tuple(labels), 0), cells)
+        for name, (meaning, labels) in COUNTERS.items():
+            counter = CounterMetricFamily(f"topslot_{name}", meaning, labels=labels)
+            for values, cells in sorted(totals[name].items()):
+                counter.add_metric(values, cells[0])
+            yield counter
+        for name, (meaning, labels, bounds) in HISTOGRAMS.items():
+            histogram = HistogramMetricFamily(f"topslot_{name}", meaning, labels=labels)
+            for values, cells in sorted(totals[name].items()):
+                limits = [*(str(float(bound)) for bound in bounds), "+Inf"]
+                histogram.add_metric(values, list(zip(limits, cells[:-1].cumsum(), strict=True)), cells[-1])
+            yield histogram
+        serving = GaugeMetricFamily(
+            "topslot_model_workers", "Workers on a version", labels=["version", "method"]
+        )
+        age = GaugeMetricFamily(
+            "topslot_model_age_seconds", "Since a served version was made", labels=["version"]
+        )
+        for (version, method, created), count in workers.items():
+            serving.add_metric([version, method], count)
+            age.add_metric([version], time.time() - created)
+        yield from (serving, age)

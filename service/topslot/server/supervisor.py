@@ -1,0 +1,153 @@
+"""The parent process: it owns the port, deals connections to the workers and replaces dead ones.
+
+Left to the kernel, kept-alive connections pile up on one worker. Here each new one goes to the
+worker that has the fewest.
+"""
+
+import json
+import logging
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from topslot.errors import ConfigError, TopslotError
+from topslot.server.logs import log, start_logging
+from topslot.settings import Settings
+from topslot.versions.store import ModelStore
+
+READY, CLOSED = b"r", b"c"
+_SHARED_MEMORY = Path("/dev/shm")  # writable even in a container with a read-only file system
+
+
+@dataclass
+class _Child:
+    process: subprocess.Popen[bytes]
+    channel: socket.socket
+    ready: bool = False
+    connections: int = 0
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, listener: socket.socket, metrics_folder: str) -> None:
+        self._settings, self._listener, self._metrics_folder = settings, listener, metrics_folder
+        self._selector = selectors.DefaultSelector()
+        self._children: list[_Child] = []
+        self._accepting = self._started = self._stopping = False
+
+    def run(self) -> None:
+        for _ in range(self._settings.workers):
+            self._spawn()
+        for name in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(name, lambda *_: self._stop())
+        while self._children:
+            for key, _ in self._selector.select():
+                if key.data:
+                    self._hear(key.data)
+                else:
+                    self._deal()
+        log("stopped")
+
+    def _stop(self) -> None:
+        """Workers go on answering while they drain, with `Connection: close`."""
+        if not self._stopping:
+            self._stopping = True
+            log("draining")
+            for child in self._children:
+                child.process.terminate()
+
+    def _spawn(self) -> None:
+        ours, theirs = socket.socketpair()
+        key = self._settings.api_key
+        settings = self._settings.model_dump(mode="json") | {"api_key": key and key.get_secret_value()}
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "topslot.server.worker"],
+            stdin=subprocess.PIPE,
+            pass_fds=[theirs.fileno()],
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),
+        )
+        assert process.stdin
+        with theirs, process.stdin:
+            orders = {"settings": settings, "channel": theirs.fileno(), "metrics": self._metrics_folder}
+            process.stdin.write(json.dumps(orders).encode())
+        ours.setblocking(False)
+        self._children.append(child := _Child(process, ours))
+        self._selector.register(ours, selectors.EVENT_READ, child)
+
+    def _hear(self, child: _Child) -> None:
+        news = b""
+        with suppress(ConnectionError):
+            news = child.channel.recv(4096)
+        child.ready |= READY in news
+        child.connections -= news.count(CLOSED)
+        if not news:
+            self._replace(child)
+        ready = [child.ready for child in self._children]
+        if not self._started and ready and all(ready):
+            self._started = True
+            host, port = self._listener.getsockname()[:2]
+            log("listening", host=host, port=port, workers=len(ready))
+        accepting = self._started and any(ready)  # until then, connections wait in the port's backlog
+        if accepting and not self._accepting:
+            self._selector.register(self._listener, selectors.EVENT_READ)
+        elif self._accepting and not accepting:
+            self._selector.unregister(self._listener)
+        self._accepting = accepting
+
+    def _replace(self, child: _Child) -> None:
+        self._selector.unregister(child.channel)
+        child.channel.close()
+        self._children.remove(child)
+        status = child.process.wait()
+        if self._stopping:
+            return
+        if not self._started:
+            self._stop()
+            raise TopslotError(f"a worker ended with status {status} before it could serve")
+        log("worker died", logging.ERROR, worker=child.process.pid, status=status)
+        if not child.ready:
+            time.sleep(0.2)  # it failed while starting, and may again
+        self._spawn()
+
+    def _deal(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        with connection:
+            for child in sorted((c for c in self._children if c.ready), key=lambda c: c.connections):
+                with suppress(OSError):  # it is dead, or far behind
+                    socket.send_fds(child.channel, [b"."], [connection.fileno()])
+                    child.connections += 1
+                    return
+
+
+def serve(settings: Settings) -> None:
+    store = ModelStore(settings.models)
+    store.versions()
+    if settings.shadow:
+        store.folder(settings.shadow)
+    if settings.decision_log:
+        settings.decision_log.mkdir(parents=True, exist_ok=True)
+    try:
+        family, _, _, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[
+            0
+        ]
+        listener = socket.create_server(address, family=family, backlog=4096)
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from error
+    listener.setblocking(False)
+    start_logging()
+    if store.current() is None:
+        log("waiting for a version to be promoted", logging.WARNING, models=settings.models)
+    scratch = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None
+    with listener, tempfile.TemporaryDirectory(prefix="topslot-metrics-", dir=scratch) as metrics_folder:
+        Supervisor(settings, listener, metrics_folder).run()

@@ -1,0 +1,144 @@
+"""One serving process. It gets its connections from the supervisor and speaks HTTP through uvicorn."""
+
+import asyncio
+import gc
+import json
+import math
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from topslot.server.app import App
+from topslot.server.logs import logger, start_logging
+from topslot.server.metrics import PUBLISH_SECONDS
+from topslot.server.supervisor import CLOSED, READY
+from topslot.settings import Settings
+
+
+class Connection(HttpToolsProtocol):
+    """Knows since when it has been waiting for the rest of a request, and reports its end."""
+
+    reading_since = math.inf
+    on_close: Callable[[], None]
+
+    def on_message_begin(self) -> None:
+        self.reading_since = time.monotonic()
+        super().on_message_begin()
+
+    def on_message_complete(self) -> None:
+        self.reading_since = math.inf
+        super().on_message_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.on_close()
+
+
+class Worker(uvicorn.Server):
+    def __init__(self, app: App, settings: Settings, channel: socket.socket) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                interface="asgi3",
+                loop="uvloop",
+                http=Connection,
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=settings.keep_alive_seconds,
+                timeout_lame_duck=settings.drain_seconds,
+                timeout_graceful_shutdown=math.ceil(settings.read_timeout_seconds),
+            )
+        )
+        self._channel, self._read_timeout = channel, settings.read_timeout_seconds
+        self._opening: set[asyncio.Task[Any]] = set()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets=[])
+        asyncio.get_running_loop().add_reader(self._channel, self._take_connection)
+        self._tell(READY)
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 10 == 0:
+            too_old = time.monotonic() - self._read_timeout
+            for connection in list(self.server_state.connections):
+                if isinstance(connection, Connection) and connection.reading_since < too_old:
+                    connection.transport.abort()
+        return await super().on_tick(counter)
+
+    def _take_connection(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            message, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
+        except ConnectionError:
+            message, descriptors = b"", []
+        if not message:  # the supervisor is gone
+            loop.remove_reader(self._channel)
+            self.should_exit = True
+        for descriptor in descriptors:
+            task = loop.create_task(
+                loop.connect_accepted_socket(self._connect, socket.socket(fileno=descriptor))
+            )
+            self._opening.add(task)
+            task.add_done_callback(self._opening.discard)
+
+    def _connect(self) -> Connection:
+        connection = Connection(self.config, self.server_state, {})
+        connection.on_close = lambda: self._tell(CLOSED)
+        return connection
+
+    def _tell(self, news: bytes) -> None:
+        with suppress(ConnectionError):
+            self._channel.send(news)
+
+
+def _repeat(job: Callable[[], None], stop: threading.Event) -> threading.Thread:
+    """Run a job every little while on its own thread, and once more at the end."""
+
+    def run() -> None:
+        stopping = False
+        while not stopping:
+            stopping = stop.wait(PUBLISH_SECONDS)
+            try:
+                job()
+            except Exception:
+                logger.exception("background job failed")
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
+
+
+def main() -> None:
+    start_logging()
+    orders = json.load(sys.stdin)
+    settings = Settings(**orders["settings"])
+    app = App(settings, Path(orders["metrics"]))
+    app.follower.poll()
+    gc.freeze()
+    gc.set_threshold(50_000)
+    sys.setswitchinterval(0.0002)  # the background threads give way quickly
+    signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again after draining
+    stop = threading.Event()
+    jobs = [app.follower.poll, app.tally.publish, *([app.decisions.flush] if app.decisions else [])]
+    threads = [_repeat(job, stop) for job in jobs]
+    Worker(app, settings, socket.socket(fileno=orders["channel"])).run()
+    stop.set()
+    for thread in threads:
+        thread.join()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Model versions on disk: what one holds, and the folder that holds them all."""

@@ -1,0 +1,94 @@
+"""The manifest of a model version, and the checks that its files are whole."""
+
+import hashlib
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from topslot.curve import Curve
+from topslot.errors import VersionError, explain
+from topslot.features.schema import Schema
+from topslot.types import Record
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+GRAPH = "model.onnx"
+WEIGHTS = "model.onnx.data"
+VOCABULARY = "vocabulary.npy"
+
+Output = Literal["pctr", "pcvr", "expected_grade"]
+
+
+class Probe(Record):
+    """Rows, and what training scored them. The first two also serve as the API's example."""
+
+    columns: dict[str, list[Any]]
+    outputs: dict[Output, list[float]]
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    version: str
+    created: datetime
+    method: str
+    conversion_method: str | None = None
+    encoder: Schema
+    outputs: list[Output]
+    curve: Curve
+    position_ctrs: list[float]
+    """The Bypass input for each position. Serving pins it to the first."""
+    held: bool
+    """The Bypass is held to the curve, so a lower slot's probability is pctr times its examination."""
+    fitted_until: float | None = None
+    """The Unix time of the newest row that was fitted."""
+    metrics: dict[str, Any] = {}
+    training: dict[str, Any] = {}
+    probe: Probe
+    checksums: dict[str, str] = {}
+
+    def summary(self) -> dict[str, Any]:
+        """What /model and `topslot models list` show."""
+        shown = {
+            "version",
+            "created",
+            "method",
+            "conversion_method",
+            "outputs",
+            "curve",
+            "metrics",
+            "training",
+        }
+        return self.model_dump(mode="json", include=shown) | {
+            "features": [f.model_dump(exclude={"scaling"}) for f in self.encoder.features],
+            "position_ctr": self.position_ctrs[0],
+        }
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if fields["format"] > FORMAT:
+            raise VersionError(
+                f"{folder} has format {fields['format']}, and this topslot reads up to {FORMAT}: upgrade topslot"
+            )
+        return Manifest.model_validate(fields)
+    except ValidationError as error:
+        raise VersionError(f"{folder / MANIFEST} is damaged: {explain(error)}") from error
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise VersionError(f"{folder / MANIFEST} cannot be read: {error}") from error
+
+
+def verify_files(folder: Path, manifest: Manifest) -> None:
+    for name in sorted({GRAPH, WEIGHTS, VOCABULARY, *manifest.checksums}):
+        if not (folder / name).is_file():
+            raise VersionError(f"{folder / name} is missing")
+        if checksum(folder / name) != manifest.checksums.get(name):
+            raise VersionError(f"{folder / name} is corrupt or truncated: its checksum does not match")

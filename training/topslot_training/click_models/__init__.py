@@ -1,0 +1,17 @@
+"""Models of how users scan a page. `diagnose` fits them, and the simulator samples from them."""
+
+from topslot_training.click_models.base import ClickModel
+from topslot_training.click_models.browsing import UserBrowsing
+from topslot_training.click_models.chain import Cascade, DependentClicks, DynamicBayesian
+from topslot_training.click_models.independent import Baseline, Examination, Logistic, Mixture
+
+CLICK_MODELS: dict[str, type[ClickModel]] = {  # simplest first
+    "baseline": Baseline,
+    "cascade": Cascade,
+    "examination": Examination,
+    "logistic": Logistic,
+    "mixture": Mixture,
+    "dcm": DependentClicks,
+    "dbn": DynamicBayesian,
+    "ubm": UserBrowsing,
+}

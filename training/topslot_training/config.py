@@ -1,0 +1,144 @@
+"""The config file: which column plays which part, the features, and the few things worth setting."""
+
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+
+from topslot.errors import ConfigError, explain
+from topslot.features.schema import Feature, Kind
+from topslot.types import Record
+
+FeatureName = Annotated[str, Field(pattern=r'^[^"\\\x00-\x1f]+$')]  # it must be a plain JSON key
+
+
+class Section(Record):
+    model_config = ConfigDict(strict=True)
+
+
+class Columns(Section):
+    click: str
+    position: str | None = None
+    request: str | None = None
+    time: str | None = None
+    ad: str | None = None
+    query: str | None = None
+    randomized: str | None = None
+    impressions: str | None = None
+    weight: str | None = None
+    conversion: str | None = None
+    grade: str | None = None
+    propensity: str | None = None
+    segment: str | None = None
+
+
+class Features(Section):
+    categorical: list[FeatureName] = []
+    numeric: list[FeatureName] = []
+    lists: list[FeatureName] = []
+    context: list[str] = []
+    max_ids: PositiveInt = 20_000_000
+
+    def declared(self) -> list[Feature]:
+        kinds: dict[Kind, list[str]] = {
+            "categorical": self.categorical,
+            "numeric": self.numeric,
+            "list": self.lists,
+        }
+        return [
+            Feature(name=name, kind=kind, context=name in self.context)
+            for kind in kinds
+            for name in kinds[kind]
+        ]
+
+
+class Reading(Section):
+    max_position: int = Field(200, ge=1, le=1000)
+    skip_bad_rows: bool = False
+
+
+class Network(Section):
+    embedding: PositiveInt = 8
+    hidden: list[PositiveInt] = Field([64, 32], min_length=1)
+
+
+class Training(Section):
+    epochs: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    adversarial_weight: float | None = Field(None, ge=0, lt=1)
+    bypass: Literal["held", "free"] = "held"
+    checkpoint_seconds: float = Field(5, ge=0)
+
+
+class Conversion(Section):
+    window_hours: PositiveFloat | None = None
+    propensity_floor: float | None = Field(None, gt=0, le=1)
+    random_sample: str | None = None
+    observation: list[str] | None = None
+
+
+class Config(Section):
+    columns: Columns
+    features: Features = Features()
+    reading: Reading = Reading()
+    network: Network = Network()
+    training: Training = Training()
+    conversion: Conversion = Conversion()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        columns, features = self.columns, self.features
+        names = [f.name for f in features.declared()]
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise ValueError(f"feature `{name}` is listed twice")
+        for part in ("click", "position", "conversion", "grade"):
+            if getattr(columns, part) in names:
+                raise ValueError(
+                    f"`{getattr(columns, part)}` is the {part} column, so it cannot be a feature"
+                )
+        if unknown := [name for name in features.context if name not in names]:
+            raise ValueError(f"features.context names `{unknown[0]}`, which is not listed as a feature")
+        if columns.conversion and columns.grade:
+            raise ValueError("give columns.conversion or columns.grade, not both")
+        if self.conversion.window_hours and not columns.time:
+            raise ValueError("conversion.window_hours needs columns.time")
+        if unknown := [
+            n for n in self.conversion.observation or () if n not in features.categorical + features.lists
+        ]:
+            raise ValueError(
+                f"conversion.observation names `{unknown[0]}`, which is not a categorical or list feature"
+            )
+        return self
+
+    @property
+    def outcome(self) -> str | None:
+        """The column of what follows a click, if there is one."""
+        return self.columns.conversion or self.columns.grade
+
+    def changed(self, section: str, **values: object) -> "Config":
+        """A copy with some keys of one section replaced."""
+        fields = self.model_dump()
+        fields[section] |= values
+        return parse_config(fields, "the config")
+
+
+def parse_config(fields: object, origin: object) -> Config:
+    try:
+        return Config.model_validate(fields)
+    except ValidationError as error:
+        raise ConfigError(f"{origin}: {explain(error)}") from error
+
+
+def load_config(source: str | Path | Config) -> Config:
+    if isinstance(source, Config):
+        return source
+    try:
+        config = parse_config(tomllib.loads(Path(source).read_text("utf-8-sig")), source)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ConfigError(f"{source} is not valid TOML: {error}") from error
+    if sample := config.conversion.random_sample:
+        config = config.changed("conversion", random_sample=str(Path(source).parent / sample))
+    return config

@@ -1,0 +1,1 @@
+"""The position curve, measured apart from any model."""

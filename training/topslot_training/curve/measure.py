@@ -1,0 +1,180 @@
+"""Collects a log's evidence about the curve, and decides which of it to believe."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from scipy.special import chdtrc
+
+from topslot.curve import Curve, Source
+from topslot.features.text import pair_keys
+from topslot.types import Floats
+from topslot_training.curve.contests import Contests, after_moves, within_cells
+from topslot_training.curve.posterior import Posterior, fit_curve, tilt_disagreement
+from topslot_training.logs.log import Log
+from topslot_training.logs.spool import gather_rows
+
+_STRETCH_ROWS = 700_000
+_PILOT_ROUNDS = 3
+_USABLE_SPREAD = {"randomized": 0.35, "movement": 0.15}
+_DISAGREEMENT = 0.01
+_REAL_SEGMENT_EFFECT = 0.001
+_MOST_SEGMENTS = 12
+ALL = ""
+
+NOTES: dict[Source, str] = {
+    "randomized": "Measured on the randomised pages.",
+    "movement": "Measured on ads that moved between positions. This holds unless the ranker used a signal, "
+    "varying from request to request, that also predicts clicks; only randomised pages can check that.",
+    "pooled": "Randomised pages and ads that moved between positions agree, and are pooled.",
+    "features": "Not identifiable: too few randomised pages, and too few ads that move. The curve is what is "
+    "left of the raw CTR once the features have explained what they can, so it is probably too steep.",
+    "none": "The log has one position or none, so there is no curve to measure.",
+}
+
+
+@dataclass
+class Evidence:
+    """Contests by source, then by segment. The segment ALL holds the rows of no named segment."""
+
+    contests: dict[Source, dict[str, Contests]] = field(default_factory=dict)
+
+    def total(self, sources: list[Source], slots: int, segment: str | None = None) -> Floats:
+        nothing, found = Contests(np.zeros((slots, slots))), np.zeros((slots, slots))
+        for source in sources:
+            by_segment = self.contests.get(source, {})
+            chosen = [contests for name, contests in by_segment.items() if segment in (None, name)]
+            found += sum(chosen, nothing).evidence
+        return found
+
+    def add(self, source: Source, segment: str, contests: Contests) -> None:
+        by_segment = self.contests.setdefault(source, {})
+        by_segment[segment] = by_segment[segment] + contests if segment in by_segment else contests
+
+    @property
+    def slots(self) -> int:
+        return max(
+            (len(c.wins) for by_segment in self.contests.values() for c in by_segment.values()), default=1
+        )
+
+
+def unit_of(rows: pl.DataFrame) -> pl.Series:
+    """The thing whose appeal stays the same wherever it is shown: an ad, for a query if the log names one."""
+    if "query" not in rows:
+        return rows["ad"].alias("unit")
+    return pl.Series("unit", pair_keys(rows["query"].to_numpy(), rows["ad"].to_numpy()))
+
+
+def collect_evidence(log: Log, evidence: Evidence | None = None) -> Evidence:
+    """A long log is taken in stretches of time, each of which fits in memory."""
+    evidence, slots = evidence or Evidence(), len(log.views)
+    if slots == 1:
+        return evidence
+    wanted = [
+        "label",
+        "weight",
+        "stands_for",
+        "position",
+        "randomized",
+        "time",
+        "request",
+        "ad",
+        "query",
+        "segment",
+    ]
+    columns = [name for name in wanted if name in log.sample]
+    named = []
+    if "segment" in log.sample:
+        frequent = log.sample["segment"].value_counts().sort("count", "segment", descending=True)
+        named = frequent["segment"].head(_MOST_SEGMENTS).to_list()
+    for stretch in gather_rows(
+        (log.part(index, columns) for index in range(log.part_count + 1)), _STRETCH_ROWS
+    ):
+        segment = (
+            pl.when(pl.col("segment").is_in(named)).then("segment").otherwise(pl.lit(ALL))
+            if named
+            else pl.lit(ALL)
+        )
+        for (name,), rows in stretch.with_columns(segment=segment).group_by("segment", maintain_order=True):
+            evidence.add("randomized", str(name), _randomized(log, rows.filter("randomized"), slots))
+            if "ad" in rows:
+                evidence.add("movement", str(name), _movement(log, rows.filter(~pl.col("randomized")), slots))
+    return evidence
+
+
+def _randomized(log: Log, rows: pl.DataFrame, slots: int) -> Contests:
+    """Pages are compared with others of their length, unless down-sampling has hidden it."""
+    columns = log.config.columns
+    whole_pages = columns.request and not (columns.weight or columns.impressions)
+    return within_cells(rows, pl.col("position").max().over("request") if whole_pages else pl.lit(0), slots)
+
+
+def _movement(log: Log, rows: pl.DataFrame, slots: int) -> Contests:
+    position, columns = pl.col("position"), log.config.columns
+    rows = rows.with_columns(unit_of(rows))
+    rows = rows.filter(position.min().over("unit") < position.max().over("unit"))
+    if not columns.time or not len(rows):
+        return within_cells(rows, pl.col("unit"), slots)
+    if columns.impressions:  # counts have no order inside their period
+        return within_cells(rows, pl.struct("unit", "time"), slots)
+    rows = rows.sort("unit", "time", "request")
+    contests = within_cells(rows, pl.col("unit"), slots)
+    for _ in range(_PILOT_ROUNDS):
+        contests = after_moves(rows, slots, np.exp(fit_curve(contests.evidence).mean))
+    return contests
+
+
+def estimates(log: Log, evidence: Evidence) -> dict[Source, Posterior]:
+    """Each source's own curve, if it has enough to say about the slots that the log uses most."""
+    found = {}
+    for source, limit in _USABLE_SPREAD.items():
+        alone = fit_curve(evidence.total([source], max(evidence.slots, len(log.views))))
+        lower = log.clicks[1:] + 1e-9 * log.views[1:] + 1e-12
+        if len(lower) and np.average(alone.spread[1 : len(log.views)], weights=lower) < limit:
+            found[source] = alone
+    return found
+
+
+def decide(log: Log, evidence: Evidence, from_features: Callable[[int], Posterior]) -> Curve:
+    slots = max(evidence.slots, len(log.views))
+    usable = estimates(log, evidence)
+    if not usable:
+        if np.count_nonzero(log.views) == 1:
+            flat = Posterior(np.zeros(slots), np.zeros(slots))
+            return Curve(identifiable=False, source="none", positions=flat.points(), note=NOTES["none"])
+        return Curve(
+            identifiable=False,
+            source="features",
+            positions=from_features(slots).points(),
+            note=NOTES["features"],
+        )
+    sources, note = list(usable), ""
+    if len(usable) > 1:
+        both = [evidence.total([source], slots) for source in sources]
+        if chdtrc(1, tilt_disagreement(both, fit_curve(both[0] + both[1]))) < _DISAGREEMENT:
+            sources = ["randomized"]
+            note = " Ads that moved give another curve, as when the ranker uses a signal that the log lacks."
+    source = "pooled" if len(sources) > 1 else sources[0]
+    overall = fit_curve(evidence.total(sources, slots))
+    segments = by_segment(evidence, sources, overall)
+    return Curve(
+        identifiable=True,
+        source=source,
+        positions=overall.points(),
+        note=NOTES[source] + note,
+        segment=log.config.columns.segment if segments else None,
+        segments={name: found.points() for name, found in segments.items()},
+    )
+
+
+def by_segment(evidence: Evidence, sources: list[Source], overall: Posterior) -> dict[str, Posterior]:
+    """A curve for each segment, or none if their differences could be chance."""
+    names = sorted({name for source in sources for name in evidence.contests[source]} - {ALL})
+    wins = {name: evidence.total(sources, len(overall.mean), name) for name in names}
+    if (
+        len(names) < 2
+        or chdtrc(len(names) - 1, tilt_disagreement(list(wins.values()), overall)) > _REAL_SEGMENT_EFFECT
+    ):
+        return {}
+    return {name: fit_curve(wins[name], around=overall.mean) for name in names}

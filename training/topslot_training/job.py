@@ -1,0 +1,131 @@
+"""What every method is given: a log, its encoder and curve, and the means to train on them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor, nn
+
+from topslot.curve import Curve
+from topslot.types import Floats
+from topslot_training.encoding import Encoding, encode
+from topslot_training.fitting.batches import Batch, Rows, in_order, with_inputs
+from topslot_training.fitting.loop import Stage
+from topslot_training.fitting.step import Step
+from topslot_training.logs.log import Log
+from topslot_training.networks.bypass import Bypass, observed_ctrs
+from topslot_training.networks.click import ClickNetwork
+from topslot_training.warm_start import Earlier
+
+SEARCH_ROWS = 700_000
+_MOST_EPOCHS = 20
+_EMBEDDING_PRECISION = 100.0
+_KEPT = ("label", "weight", "position", "randomized", "request", "time", "outcome", "propensity")
+
+
+def log_loss(chance: Tensor, label: Tensor) -> Tensor:
+    return nn.functional.binary_cross_entropy(chance.clamp(1e-8, 1 - 1e-6), label, reduction="none")
+
+
+@dataclass
+class Fit:
+    """A trained click network, and what it takes to finish it on the held-out rows."""
+
+    network: ClickNetwork
+    steps: list[Step]
+    held_out: pl.DataFrame
+    randomized: pl.DataFrame | None = None
+    """Training rows from randomised pages, if the network is to be calibrated on them."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """For the manifest and the report."""
+
+
+@dataclass
+class Job:
+    log: Log
+    encoding: Encoding
+    curve: Curve
+    seed: int
+    device: torch.device
+    earlier: Earlier | None = None
+    """The version that a warm start goes on from."""
+
+    def __post_init__(self) -> None:
+        self.config, self.team = self.log.config, self.log.team
+        self.total_weight = float(self.log.views.sum())
+        self.mean_weight = self.total_weight / self.log.rows
+        self.searches = self.config.training.epochs is None
+
+    @cached_property
+    def observed_ctrs(self) -> Floats:
+        padding = (0, len(self.curve.positions) - len(self.log.views))
+        return observed_ctrs(np.pad(self.log.clicks, padding), np.pad(self.log.views, padding))
+
+    def network(self, bypass: Bypass, with_effects: bool = False) -> ClickNetwork:
+        network = ClickNetwork(self.encoding, self.config.network, bypass, with_effects)
+        base, rate = network.base, np.clip(self.log.clicks.sum() / self.total_weight, 1e-6, 1 - 1e-6)
+        nn.init.constant_(base.wide.bias, float(np.log(rate / (1 - rate))))
+        counts = self.encoding.counts[: len(base.embeddings.decay)]
+        base.embeddings.decay.copy_(
+            torch.from_numpy(_EMBEDDING_PRECISION / np.maximum(counts, 10 * self.mean_weight))
+        )
+        base.half_precision = self.config.network.hidden[0] >= 128 and _has_bfloat16(self.device)
+        if self.earlier:
+            self.earlier.restore_clicks(network, self.encoding)
+        return network.to(self.device).eval()
+
+    def encoded(self, rows: pl.DataFrame, bypass: Bypass) -> pl.DataFrame:
+        """Rows of the log with the graph's inputs, each at its logged position."""
+        segments = np.zeros(len(rows), np.int64)
+        if len(bypass.table) > 1:
+            index = {name: i for i, name in enumerate(self.curve.segments, 1)}
+            segments = rows["segment"].replace_strict(index, default=0, return_dtype=pl.Int64).to_numpy()
+        inputs = encode(self.encoding.encoder, rows)
+        inputs["position_ctr"] = bypass.table[segments, rows["position"].to_numpy() - 1]
+        kept = rows.select(name for name in _KEPT if name in rows)
+        return with_inputs(kept.with_columns(pl.col("weight") / self.mean_weight), inputs)
+
+    def training_parts(self, bypass: Bypass) -> Iterator[pl.DataFrame]:
+        """Oldest first, without the held-out part."""
+        return (self.encoded(self.log.part(index), bypass) for index in range(self.log.part_count))
+
+    def held_out(self, bypass: Bypass) -> pl.DataFrame:
+        return self.encoded(self.log.part(self.log.part_count), bypass)
+
+    def shuffled(self, frames: Iterable[pl.DataFrame] | pl.DataFrame) -> Rows:
+        if isinstance(frames, pl.DataFrame):
+            return Rows([frames], len(frames), self.team, self.seed)
+        return Rows(frames, self.log.rows, self.team, self.seed)
+
+    @torch.no_grad()
+    def apply(self, function: Callable[[Batch], Tensor], rows: pl.DataFrame) -> Floats:
+        return torch.cat([function(batch) for batch in in_order(rows, self.device)]).cpu().numpy()
+
+    def stage(
+        self,
+        name: str,
+        steps: list[Step],
+        rows: Rows,
+        held_out: pl.DataFrame,
+        loss: Callable[[Batch], Tensor],
+    ) -> Stage:
+        """As many epochs as the config says, or else until `loss`, given by row, stops falling on held-out rows."""
+        if not self.searches or not len(held_out):
+            return Stage(name, steps, rows, self.config.training.epochs or 1)
+
+        def held_out_loss() -> float:
+            mine = self.team.deal(held_out)
+            total = self.apply(loss, mine).astype(float) @ mine["weight"].to_numpy()
+            return float(self.team.sum(np.array([total]))[0] / held_out["weight"].to_numpy().sum(dtype=float))
+
+        return Stage(name, steps, rows, _MOST_EPOCHS, held_out_loss)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported())
+    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())

@@ -1,0 +1,190 @@
+"""A whole log, read once: its totals, a uniform sample, and its rows in parts that follow time."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from topslot.errors import LogError
+from topslot.features.schema import Feature
+from topslot.types import Floats, Ints
+from topslot_training.config import Config
+from topslot_training.logs.files import LogFile
+from topslot_training.logs.rows import RowReader
+from topslot_training.logs.spool import Spool, regroup
+from topslot_training.progress import bar, say
+from topslot_training.team import ALONE, Team
+
+PART_ROWS = 200_000
+SAMPLE_ROWS = 100_000
+_FEWEST_PARTS = 16
+_HELD_OUT_SHARE = 0.1
+_FEWEST_TO_HOLD_OUT = 50
+
+
+class Log:
+    """Under torchrun each rank reads its share of the files, and all agree on everything here.
+
+    The last part is held out: the latest rows, or random requests where the log has no time.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[LogFile],
+        config: Config,
+        team: Team = ALONE,
+        features: Sequence[Feature] | None = None,
+        respell: bool = False,
+        after: float | None = None,
+    ) -> None:
+        self.files, self.config, self.team = files, config, team
+        features = config.features.declared() if features is None else features
+        reader = RowReader(config.columns, features, config.reading, respell)
+        self.findings = reader.findings
+        self.sample = self._totals = pl.DataFrame()
+        self._unordered = Spool(map(self._note, self._read(reader, after)))
+        self._agree()
+        totals = self._totals
+        self.rows = int(totals["rows"].sum())
+        if not self.rows:
+            counts = "".join(f"; {count:,} {what}" for what, count in self.findings.counts.items())
+            raise LogError(f"{files[0].path if len(files) == 1 else 'the log'} has no rows to use{counts}")
+        self.top = int(totals["position"].to_numpy().min() > 0)
+        """The number that the log gives its top slot."""
+        slots = totals["position"].to_numpy() - self.top
+        self.views: Floats = np.bincount(slots, totals["views"].to_numpy())
+        self.clicks: Floats = np.bincount(slots, totals["clicks"].to_numpy())
+        self.sample = self._from_one(self.sample)
+        self.span = (
+            (totals["first"].to_numpy().min(), totals["last"].to_numpy().max())
+            if config.columns.time
+            else None
+        )
+        for what, count in self.findings.counts.items():
+            say(f"{count:,} {what}")
+        for example in self.findings.skipped_examples:
+            say(f"the first bad row: {example}")
+
+    def _read(self, reader: RowReader, after: float | None) -> Iterator[pl.DataFrame]:
+        """Ranks take whole files, or batches in turn where there are too few files to go round."""
+        team, by_file = self.team, len(self.files) >= self.team.size
+        random = np.random.default_rng(team.rank)
+        with bar("reading") as progress:
+            for file in self.files[team.rank :: team.size] if by_file else self.files:
+                for rows in reader.read(file):
+                    progress.update(len(rows))
+                    if after is not None and (old := int((rows["time"] <= after).sum())):
+                        self.findings.counts["rows that the current version has already learned from"] += old
+                        rows = rows.filter(pl.col("time") > after)
+                    rows = rows if by_file else team.deal(rows)
+                    draws = random.integers(0, 2**64, len(rows), np.uint64)
+                    defaults = {
+                        "position": pl.lit(1, pl.Int16),
+                        "randomized": pl.lit(False),
+                        "request": draws,
+                    }
+                    yield rows.with_columns(
+                        draw=draws, **{k: v for k, v in defaults.items() if k not in rows}
+                    )
+        if not by_file and not team.leads:  # the leader has counted the same rows
+            self.findings.counts.clear()
+
+    def _note(self, rows: pl.DataFrame) -> pl.DataFrame:
+        weight, time = pl.col("weight").cast(pl.Float64), pl.col("time") if "time" in rows else pl.lit(0.0)
+        totals = rows.group_by("position").agg(
+            rows=pl.len().cast(pl.Int64),
+            views=weight.sum(),
+            clicks=(weight * pl.col("label")).sum(),
+            first=time.min(),
+            last=time.max(),
+        )
+        self._totals = _add_up([self._totals, totals])
+        if len(self.sample) >= SAMPLE_ROWS:
+            rivals = rows.filter(pl.col("draw") < self.sample["draw"].max())
+        else:
+            rivals = rows
+        self.sample = pl.concat([self.sample, rivals], how="diagonal")
+        if len(self.sample) > 1.5 * SAMPLE_ROWS:
+            self.sample = self.sample.bottom_k(SAMPLE_ROWS, by="draw")
+        return rows
+
+    def _agree(self) -> None:
+        team, findings = self.team, self.findings
+        self._totals = _add_up([team.pool(self._totals)])
+        self.sample = team.pool(self.sample.bottom_k(SAMPLE_ROWS, by="draw")).sort("draw").head(SAMPLE_ROWS)
+        mine = json.dumps([findings.counts, sorted(findings.missing), findings.respelled]).encode()
+        findings.counts = Counter()
+        for counts, missing, respelled in map(json.loads, team.gather(mine)):
+            findings.counts.update(counts)
+            findings.missing.update(missing)
+            findings.respelled |= respelled
+
+    def _from_one(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows if self.top else rows.with_columns(pl.col("position") + 1)
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """This rank's rows in the order of the files, with positions counted from 1."""
+        return map(self._from_one, self._unordered)
+
+    @property
+    def part_count(self) -> int:
+        """Not counting the held-out part."""
+        return min(max(_FEWEST_PARTS, -(-self.rows // PART_ROWS)), -(-self.rows // _FEWEST_TO_HOLD_OUT))
+
+    def part(self, index: int, columns: list[str] | None = None) -> pl.DataFrame:
+        """Every rank's rows of one part. Index `part_count` is the held-out part."""
+        return self.team.pool(self._ordered.read(index, columns))
+
+    @cached_property
+    def _ordered(self) -> Spool:
+        held_out = min(_HELD_OUT_SHARE, PART_ROWS / self.rows)
+        shares = np.arange(1, self.part_count + 1) / self.part_count * (1 - held_out)
+        cuts = np.quantile(_order(self.sample), shares, method="higher")
+        if self.rows * held_out < _FEWEST_TO_HOLD_OUT:
+            cuts[-1] = np.inf
+        begun = self._requests_across(cuts[-1])
+
+        def part_of(rows: pl.DataFrame) -> Ints:
+            parts = cuts.searchsorted(_order(rows), side="right")
+            return (
+                np.minimum(parts, len(cuts) - rows["request"].is_in(begun).to_numpy())
+                if len(begun[0])
+                else parts
+            )
+
+        return regroup(self.batches(), part_of, len(cuts) + 1)
+
+    def _requests_across(self, cut: float) -> pl.Series:
+        """Requests with rows on both sides of the cut. They stay with the training rows, whole."""
+        found = pl.Series("request", [], pl.UInt64)
+        if self.config.columns.time and self.config.columns.request:
+            for late in (True, False):
+                wanted, pieces = found.implode(), [found.clear()]
+                for part in sorted(self._unordered.sizes):
+                    rows = self._unordered.read(part, ["time", "request"])
+                    requests = rows["request"].filter((_order(rows) >= cut) == late)
+                    pieces.append(
+                        requests.unique() if late else requests.filter(requests.is_in(wanted)).unique()
+                    )
+                found = self.team.pool(pl.concat(pieces).to_frame())["request"].unique()
+        return found.implode()
+
+    def latest(self, rows: int, columns: list[str] | None = None) -> pl.DataFrame:
+        """The last training parts: as many as fit in about this many rows, and at least one."""
+        count = int(np.clip(rows * self.part_count / self.rows, 1, self.part_count))
+        indexes = range(self.part_count - count, self.part_count)
+        return pl.concat([self.part(index, columns) for index in indexes], rechunk=True)
+
+
+def _order(rows: pl.DataFrame) -> Floats:
+    """Time, with ties broken at random but alike for all rows of a request."""
+    chance: Floats = rows["request"].to_numpy() / 2.0**64
+    return chance + rows["time"].to_numpy() if "time" in rows else chance
+
+
+def _add_up(totals: list[pl.DataFrame]) -> pl.DataFrame:
+    sums = pl.col("rows", "views", "clicks").sum(), pl.col("first").min(), pl.col("last").max()
+    return pl.concat(totals, how="diagonal").group_by("position").agg(*sums).sort("position")

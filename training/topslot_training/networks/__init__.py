@@ -1,0 +1,1 @@
+"""The PyTorch networks. What `Servable` wraps is what the service runs."""

@@ -1,0 +1,116 @@
+"""From files to a Job and a Trainer, and from a method's name to its held-out quality. `train` and `compare` share this."""
+
+import os
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import torch
+
+from topslot.cpus import cpu_limit
+from topslot.errors import ConfigError, LogError
+from topslot.types import Floats
+from topslot_training.config import Config
+from topslot_training.curve.from_features import curve_from_features
+from topslot_training.curve.measure import Evidence, collect_evidence, decide
+from topslot_training.encoding import fit_encoding
+from topslot_training.evaluation.scorecard import Scorecards
+from topslot_training.fitting.loop import Stage, Trainer
+from topslot_training.job import Fit, Job
+from topslot_training.logs.leaks import refuse_leaks
+from topslot_training.logs.log import Log
+from topslot_training.methods import METHODS
+from topslot_training.methods.calibration import calibrate
+from topslot_training.progress import say
+from topslot_training.warm_start import Earlier
+
+_STEPS_AN_EPOCH = 150
+
+
+def check_request(config: Config, methods: Sequence[str], seed: int) -> None:
+    """What can be refused before a row is read."""
+    if unknown := [name for name in methods if name not in METHODS]:
+        raise ConfigError(f"there is no method `{unknown[0]}`; choose from {', '.join(METHODS)}")
+    features, segment = config.features, config.columns.segment
+    if not features.declared():
+        raise ConfigError("the config lists no features")
+    if segment and not (segment in features.categorical and segment in features.context):
+        raise ConfigError(
+            f"columns.segment is `{segment}`, so list it in features.categorical and features.context"
+        )
+    if seed < 0:
+        raise ConfigError("the seed cannot be negative")
+
+
+def pick_device(name: str) -> torch.device:
+    torch.set_num_threads(min(torch.get_num_threads(), cpu_limit()))
+    if name == "cpu":
+        return torch.device(name)
+    if name.partition(":")[0] != "cuda":
+        raise ConfigError(f"there is no device `{name}`; choose cpu or cuda")
+    if not torch.cuda.is_available():
+        raise ConfigError(
+            "--device cuda needs a GPU and a CUDA build of torch, and this machine lacks one of them"
+        )
+    device = torch.device(name if ":" in name else f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
+    torch.cuda.set_device(device)
+    return device
+
+
+@dataclass
+class HeldOut:
+    """A method's click probabilities on the held-out rows, at their logged positions."""
+
+    rows: pl.DataFrame
+    served: Floats
+    uncalibrated: Floats
+
+    def scorecards(self) -> Scorecards:
+        return Scorecards().add(self.rows, self.served)
+
+
+class Session:
+    def __init__(self, log: Log, seed: int, device: torch.device, earlier: Earlier | None = None) -> None:
+        if not 0 < log.clicks.sum() < log.views.sum():
+            every = "every row is a click" if log.clicks.sum() else "it has no clicks"
+            raise LogError(
+                f"nothing can be learned from this log: {every} in column `{log.config.columns.click}`"
+            )
+        refuse_leaks(log)
+        say(f"{log.rows:,} rows, {log.clicks.sum():,.0f} clicks, {len(log.views)} positions")
+        encoding = fit_encoding(log, earlier.encoding if earlier else None)
+        self.evidence: Evidence = collect_evidence(log, earlier.evidence() if earlier else None)
+        curve = decide(log, self.evidence, lambda slots: curve_from_features(log, encoding, slots))
+        shown = ", ".join(f"{point.examination:.2f}" for point in curve.positions[:8])
+        say(f"position curve: {shown}{', ...' * (len(curve.positions) > 8)}. {curve.note}")
+        self.job = Job(log, encoding, curve, seed, device, earlier)
+        automatic = int(np.clip(log.rows / _STEPS_AN_EPOCH / log.team.size, 32, 4096))
+        self.trainer = Trainer(
+            log.config.training.batch_size or automatic, self.job.total_weight, seed, device, log.team
+        )
+
+    def fit_clicks(self, method: str) -> tuple[Fit, HeldOut]:
+        """Train on all but the held-out rows, and predict those."""
+        job = self.job
+        torch.manual_seed(job.seed)
+        fit = self.trainer.follow(METHODS[method](job))
+        network, earlier = fit.network, deepcopy(fit.network.calibration)
+        if fit.randomized is not None:
+            calibrate(job, network, fit.randomized)
+        served = job.apply(lambda batch: network(batch.inputs), fit.held_out).clip(max=1)
+        plain = (
+            job.apply(lambda b: network(b.inputs, calibrated=False), fit.held_out)
+            if network.calibration
+            else served
+        )
+        network.calibration = earlier
+        return fit, HeldOut(fit.held_out, served, plain.clip(max=1))
+
+    def finish(self, fit: Fit) -> None:
+        """Let the network learn from the held-out rows too, which are the newest."""
+        if len(fit.held_out):
+            self.trainer.run(Stage("the newest rows", fit.steps, self.job.shuffled(fit.held_out), 1))
+        if fit.randomized is not None:
+            calibrate(self.job, fit.network, pl.concat([fit.randomized, fit.held_out.filter("randomized")]))
