@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from topslot.curve import Curve
 from topslot.types import Floats
-from topslot_training.encoding import Encoding, encode
+from topslot_training.encoding import EMBEDDED_FROM, Encoding, encode
 from topslot_training.fitting.batches import Batch, Rows, in_order, with_inputs
 from topslot_training.fitting.loop import Stage
 from topslot_training.fitting.step import Step
@@ -22,8 +22,8 @@ from topslot_training.networks.click import ClickNetwork
 from topslot_training.warm_start import Earlier
 
 SEARCH_ROWS = 700_000
-_MOST_EPOCHS = 20
-_EMBEDDING_PRECISION = 100.0
+_MOST_EPOCHS = 15
+_EMBEDDING_SHRINKAGE = 2.0
 _KEPT = ("label", "weight", "position", "randomized", "request", "time", "outcome", "propensity")
 
 
@@ -69,10 +69,10 @@ class Job:
         network = ClickNetwork(self.encoding, self.config.network, bypass, with_effects)
         base, rate = network.base, np.clip(self.log.clicks.sum() / self.total_weight, 1e-6, 1 - 1e-6)
         nn.init.constant_(base.wide.bias, float(np.log(rate / (1 - rate))))
-        counts = self.encoding.counts[: len(base.embeddings.decay)]
-        base.embeddings.decay.copy_(
-            torch.from_numpy(_EMBEDDING_PRECISION / np.maximum(counts, 10 * self.mean_weight))
-        )
+        # Noise in an id's interactions grows as the root of its evidence, and so does its prior's precision.
+        counts = np.maximum(self.encoding.counts[: len(base.embeddings.decay)], EMBEDDED_FROM)
+        precision = _EMBEDDING_SHRINKAGE * np.sqrt(1 + counts * rate * (1 - rate))
+        base.embeddings.decay.copy_(torch.from_numpy(precision / np.maximum(counts, self.mean_weight)))
         base.half_precision = self.config.network.hidden[0] >= 128 and _has_bfloat16(self.device)
         if self.earlier:
             self.earlier.restore_clicks(network, self.encoding)

@@ -13,15 +13,19 @@ from topslot.cpus import cpu_limit
 from topslot.errors import ConfigError, LogError
 from topslot.types import Floats
 from topslot_training.config import Config
+from topslot_training.conversions.table import CONVERSION_METHODS
+from topslot_training.conversions.task import Task
+from topslot_training.evaluation.outcomes import OutcomeCard
+from topslot_training.networks.outcome import OutcomeTower, Servable
 from topslot_training.curve.from_features import curve_from_features
 from topslot_training.curve.measure import Evidence, collect_evidence, decide
 from topslot_training.encoding import fit_encoding
 from topslot_training.evaluation.scorecard import Scorecards
 from topslot_training.fitting.loop import Stage, Trainer
-from topslot_training.job import Fit, Job
+from topslot_training.job import SEARCH_ROWS, Fit, Job
 from topslot_training.logs.leaks import refuse_leaks
 from topslot_training.logs.log import Log
-from topslot_training.methods import METHODS
+from topslot_training.methods.table import METHODS
 from topslot_training.methods.calibration import calibrate
 from topslot_training.progress import say
 from topslot_training.warm_start import Earlier
@@ -29,10 +33,15 @@ from topslot_training.warm_start import Earlier
 _STEPS_AN_EPOCH = 150
 
 
-def check_request(config: Config, methods: Sequence[str], seed: int) -> None:
+def check_request(
+    config: Config, methods: Sequence[str], conversion_methods: Sequence[str], seed: int
+) -> None:
     """What can be refused before a row is read."""
-    if unknown := [name for name in methods if name not in METHODS]:
-        raise ConfigError(f"there is no method `{unknown[0]}`; choose from {', '.join(METHODS)}")
+    for names, table in ((methods, list(METHODS)), (conversion_methods, list(CONVERSION_METHODS))):
+        if unknown := [name for name in names if name not in table]:
+            raise ConfigError(f"there is no method `{unknown[0]}`; choose from {', '.join(table)}")
+    if conversion_methods and not config.outcome:
+        raise ConfigError("a conversion method needs columns.conversion or columns.grade in the config")
     features, segment = config.features, config.columns.segment
     if not features.declared():
         raise ConfigError("the config lists no features")
@@ -73,11 +82,7 @@ class HeldOut:
 
 class Session:
     def __init__(self, log: Log, seed: int, device: torch.device, earlier: Earlier | None = None) -> None:
-        if not 0 < log.clicks.sum() < log.views.sum():
-            every = "every row is a click" if log.clicks.sum() else "it has no clicks"
-            raise LogError(
-                f"nothing can be learned from this log: {every} in column `{log.config.columns.click}`"
-            )
+        log.require_clicks()
         refuse_leaks(log)
         say(f"{log.rows:,} rows, {log.clicks.sum():,.0f} clicks, {len(log.views)} positions")
         encoding = fit_encoding(log, earlier.encoding if earlier else None)
@@ -114,3 +119,29 @@ class Session:
             self.trainer.run(Stage("the newest rows", fit.steps, self.job.shuffled(fit.held_out), 1))
         if fit.randomized is not None:
             calibrate(self.job, fit.network, pl.concat([fit.randomized, fit.held_out.filter("randomized")]))
+
+    def fit_outcomes(self, task: Task, method: str) -> OutcomeTower:
+        torch.manual_seed(self.job.seed)
+        return self.trainer.follow(CONVERSION_METHODS[method](task))
+
+    def try_outcomes(self, fit: Fit, methods: Sequence[str]) -> dict[str, OutcomeCard]:
+        """Train each method on the parts before the last that has conversions, and score it on that one."""
+        job, log = self.job, self.job.log
+        last = log.part_count
+        while last and log.span and not len(log.matured(log.part(last, ["time"]))):
+            last -= 1
+        first = max(0, last - max(1, 2 * SEARCH_ROWS * log.part_count // log.rows))
+        try:
+            task = Task(job, fit.network, range(first, max(last, 1)))
+        except LogError:  # too few conversions to spare any
+            return {}
+        rows = task.encoded(last)
+        click_chance, rows = task.click_chance(rows), rows.with_columns(pl.col("weight") * job.mean_weight)
+        cards = {}
+        for method in methods if last and len(rows) else ():
+            model = Servable(fit.network, self.fit_outcomes(task, method), task.grades)
+            predicted = job.apply(lambda batch, model=model: list(model(batch.inputs).values())[-1], rows)
+            cards[method] = OutcomeCard(task.propensities.afresh(), bool(task.grades)).add(
+                rows, predicted, click_chance
+            )
+        return cards

@@ -41,7 +41,7 @@ class Engine:
         return Scored(request, columns, inputs, self.scorer.run(inputs, size))
 
     def answer(self, endpoint: str, scored: Scored) -> ScoreResponse | RankResponse:
-        return self._score(scored) if endpoint == "score" else self._rank(scored)
+        return self._score(scored) if endpoint == "score" else self.rank(scored)
 
     def _score(self, scored: Scored) -> ScoreResponse:
         request, _, _, outputs = scored
@@ -50,10 +50,10 @@ class Engine:
             return ScoreResponse(self.scorer.version, list(map(Score, request.ids, *_in_order(lists))))
         return ScoreResponse(self.scorer.version, ScoreColumns(request.ids, **lists))  # type: ignore[arg-type]
 
-    def _rank(self, scored: Scored) -> RankResponse:
+    def rank(self, scored: Scored) -> RankResponse:
         request, _, inputs, outputs = scored
         body, name_of = request.body, request.ids.__getitem__
-        values, pctr = _values_per_click(request, outputs), outputs["pctr"].astype(np.float64)
+        values, pctr = values_per_click(request, outputs), outputs["pctr"].astype(np.float64)
         advertisers = request.column("advertiser")
         rules = auction.Rules(body.slots, body.reserve, body.pricing)
         curve = self.scorer.attention(inputs)
@@ -99,7 +99,7 @@ def _in_order(outputs: dict[str, list[float]]) -> list[Any]:
     return [outputs.get(name, repeat(UNSET)) for name in ("pctr", "pcvr", "expected_grade")]
 
 
-def _values_per_click(request: Request, outputs: Arrays) -> Floats:
+def values_per_click(request: Request, outputs: Arrays) -> Floats:
     bids, kinds = np.array(request.column("bid"), np.float64), request.column("bid_type")
     if kinds is None or "cpa" not in kinds:
         return bids

@@ -18,8 +18,8 @@ from topslot.server.metrics import Tally
 from topslot.types import Floats
 
 FORMAT = 1
-PREFIX = "decisions-"
-_LINE = b'{"topslot_decision":%d,"time":%.3f,"request":%b,"pctr":%b,"response":%b}\n'
+MARK = b'{"topslot_decision":'
+_LINE = MARK + b'%d,"time":%.3f,"request":%b,"pctr":%b,"response":%b}\n'
 _MAX_WAITING_BYTES = 64 << 20
 _MAX_FILE_SECONDS = 3600
 
@@ -71,7 +71,7 @@ class DecisionLog:
             self._file.close()
             self._file = None
         if self._file is None:
-            path = self._folder / f"{PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(4).hex()}.jsonl"
+            path = self._folder / f"decisions-{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(4).hex()}.jsonl"
             self._file = os.fdopen(
                 os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640), "wb", buffering=0
             )

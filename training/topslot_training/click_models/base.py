@@ -17,6 +17,8 @@ class ClickModel(nn.Module):
     family: ClassVar[str]
     """`none`: slots do not matter. `position`: attention belongs to the slot. `cascade`: users read down."""
 
+    uses_satisfaction: ClassVar[bool] = False
+
     def __init__(self, slots: int) -> None:
         super().__init__()
 

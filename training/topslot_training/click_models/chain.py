@@ -50,6 +50,8 @@ class DependentClicks(Chain):
 class DynamicBayesian(Chain):
     """A click may satisfy, and an unsatisfied user may give up anywhere (Chapelle and Zhang 2009)."""
 
+    uses_satisfaction = True
+
     def __init__(self, slots: int) -> None:
         super().__init__(slots)
         self.perseveres = chances(start=0.85)

@@ -12,8 +12,8 @@ class Pages(NamedTuple):
     """0 for a gap in the positions, and below the end of a short page."""
     clicks: Tensor
 
-    def take(self, pages: Tensor | slice) -> "Pages":
-        return Pages(*(tensor[:, pages] for tensor in self))
+    def take(self, pages: slice) -> "Pages":
+        return Pages(*(tensor[:, pages].contiguous() for tensor in self))
 
 
 class Appeal(NamedTuple):

@@ -17,7 +17,9 @@ from topslot_training.logs.spool import gather_rows
 
 _STRETCH_ROWS = 700_000
 _PILOT_ROUNDS = 3
-_USABLE_SPREAD = {"randomized": 0.35, "movement": 0.15}
+_THIN_SPREAD = 0.06
+_FEATURES_SLOPE_SPREAD = 0.12
+_USABLE_SPREAD: dict[Source, float] = {"randomized": 0.35, "movement": 0.15}
 _DISAGREEMENT = 0.01
 _REAL_SEGMENT_EFFECT = 0.001
 _MOST_SEGMENTS = 12
@@ -125,38 +127,44 @@ def _movement(log: Log, rows: pl.DataFrame, slots: int) -> Contests:
     return contests
 
 
+def _typical_spread(log: Log, found: Posterior) -> float:
+    """Of the slots below the top, each weighted by its clicks."""
+    return float(np.average(found.spread[1 : len(log.views)], weights=log.clicks[1:] + 1e-9))
+
+
 def estimates(log: Log, evidence: Evidence) -> dict[Source, Posterior]:
     """Each source's own curve, if it has enough to say about the slots that the log uses most."""
-    found = {}
-    for source, limit in _USABLE_SPREAD.items():
-        alone = fit_curve(evidence.total([source], max(evidence.slots, len(log.views))))
-        lower = log.clicks[1:] + 1e-9 * log.views[1:] + 1e-12
-        if len(lower) and np.average(alone.spread[1 : len(log.views)], weights=lower) < limit:
-            found[source] = alone
-    return found
+    slots = max(evidence.slots, len(log.views))
+    alone = {
+        source: fit_curve(evidence.total([source], slots)) for source in _USABLE_SPREAD if len(log.views) > 1
+    }
+    return {
+        source: found
+        for source, found in alone.items()
+        if _typical_spread(log, found) < _USABLE_SPREAD[source]
+    }
 
 
 def decide(log: Log, evidence: Evidence, from_features: Callable[[int], Posterior]) -> Curve:
     slots = max(evidence.slots, len(log.views))
-    usable = estimates(log, evidence)
-    if not usable:
-        if np.count_nonzero(log.views) == 1:
-            flat = Posterior(np.zeros(slots), np.zeros(slots))
-            return Curve(identifiable=False, source="none", positions=flat.points(), note=NOTES["none"])
-        return Curve(
-            identifiable=False,
-            source="features",
-            positions=from_features(slots).points(),
-            note=NOTES["features"],
-        )
-    sources, note = list(usable), ""
-    if len(usable) > 1:
+    sources, note = list(estimates(log, evidence)), ""
+    if not sources and np.count_nonzero(log.views) == 1:
+        flat = Posterior(np.zeros(slots), np.zeros(slots))
+        return Curve(identifiable=False, source="none", positions=flat.points(), note=NOTES["none"])
+    if not sources:
+        little = evidence.total(list(_USABLE_SPREAD), slots)
+        guess = fit_curve(little, from_features(slots).mean, _FEATURES_SLOPE_SPREAD)
+        return Curve(identifiable=False, source="features", positions=guess.points(), note=NOTES["features"])
+    if len(sources) > 1:
         both = [evidence.total([source], slots) for source in sources]
         if chdtrc(1, tilt_disagreement(both, fit_curve(both[0] + both[1]))) < _DISAGREEMENT:
             sources = ["randomized"]
             note = " Ads that moved give another curve, as when the ranker uses a signal that the log lacks."
     source = "pooled" if len(sources) > 1 else sources[0]
     overall = fit_curve(evidence.total(sources, slots))
+    if source == "movement" and _typical_spread(log, overall) > _THIN_SPREAD:
+        overall = fit_curve(evidence.total(sources, slots), from_features(slots).mean, _FEATURES_SLOPE_SPREAD)
+        note = " Few moved, so the curve leans on what the features suggest."
     segments = by_segment(evidence, sources, overall)
     return Curve(
         identifiable=True,

@@ -38,16 +38,17 @@ def _slopes(wins: Floats, log_curve: Floats) -> tuple[Floats, Floats]:
     return (wins - games * chance).sum(0), np.diag(links.sum(0)) - links
 
 
-def fit_curve(wins: Floats, around: Floats | None = None) -> Posterior:
+def fit_curve(wins: Floats, around: Floats | None = None, slope_spread: float = _SLOPE_SPREAD) -> Posterior:
     """The prior is a power law plus a random walk in log position, so thin slots borrow from their neighbours."""
     centre = np.zeros(len(wins)) if around is None else around
-    return max((_fit(wins, centre, roughness) for roughness in _ROUGHNESSES), key=lambda found: found.fit)
+    fits = (_fit(wins, centre, slope_spread, roughness) for roughness in _ROUGHNESSES)
+    return max(fits, key=lambda found: found.fit)
 
 
-def _fit(wins: Floats, centre: Floats, roughness: float) -> Posterior:
+def _fit(wins: Floats, centre: Floats, slope_spread: float, roughness: float) -> Posterior:
     depth = np.log(np.arange(2, len(wins) + 1))
     prior = np.linalg.inv(
-        _SLOPE_SPREAD**2 * np.outer(depth, depth) + roughness**2 * np.minimum.outer(depth, depth)
+        slope_spread**2 * np.outer(depth, depth) + roughness**2 * np.minimum.outer(depth, depth)
     )
     mean = centre.copy()
     for _ in range(100):

@@ -44,11 +44,9 @@ class Beliefs:
     def __init__(self, table: Floats, variances: Floats, fallbacks: range) -> None:
         self.table, self._variances, self._fallbacks = table, variances, fallbacks
 
-    def absorb(self, ids: Ints, rows: Observations, rounds: int = 2) -> Floats:
-        """Learn from these rows, and return what was believed about them before: [row, field, 2]."""
-        before: Floats = self.table.take(ids, axis=0)
+    def absorb(self, ids: Ints, rows: Observations, rounds: int) -> None:
         if not ids.size:
-            return before
+            return
         design = Design(ids)
         variance = self._variances[design.fields]
         doubt = 1 - self.table[design.ids, 1]
@@ -59,4 +57,3 @@ class Beliefs:
         self.table[design.ids, 0] += change
         self.table[design.ids, 1] = 1 - 1 / (variance * (precision + design.back(information)))
         self.table[self._fallbacks] = 0
-        return before

@@ -3,7 +3,8 @@
 The probability of a row is `seen * sigmoid(offset + design @ weights)`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +24,11 @@ class Observations:
     weight: Floats
     seen: Floats | float = 1.0
     offset: Floats | float = 0.0
+
+    @classmethod
+    def join(cls, parts: Sequence["Observations"]) -> "Observations":
+        """The parts must have arrays throughout."""
+        return cls(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)))
 
     def loss(self, logit: Floats) -> float:
         chance = (self.seen * expit(self.offset + logit)).clip(1e-7, 1 - 1e-6)

@@ -54,7 +54,7 @@ def tensors(arrays: Arrays, device: torch.device | str = "cpu") -> Inputs:
     }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Batch:
     inputs: Inputs
     label: Tensor

@@ -17,8 +17,8 @@ from topslot_training.team import Team
 
 Result = TypeVar("Result")
 
-_PATIENCE = 2
-_WORTHWHILE = 1e-4
+_PATIENCE = 3
+_NOISE = 1e-4
 
 
 @dataclass
@@ -42,7 +42,12 @@ class Stage:
     epochs: int
     held_out_loss: Callable[[], float] | None = None
     """If given, `epochs` is the most, and the best epoch's weights are kept."""
+    batch_size: int | None = None
     progress: Progress = field(default_factory=Progress)
+
+    def once(self) -> "Stage":
+        """One more epoch of the same steps."""
+        return Stage(self.name, self.steps, self.rows, 1)
 
 
 Plan = Generator[Stage, None, Result]
@@ -74,11 +79,11 @@ class Trainer:
         done = stage.progress
         if stage.held_out_loss and not done.losses:
             done.losses.append(stage.held_out_loss())
-        while done.epoch < stage.epochs and not (best and done.epoch - done.best >= _PATIENCE):
+        while done.epoch < stage.epochs and not _stalled(done.losses[1:]):
             self._epoch(stage, state + best)
             if stage.held_out_loss:
                 done.losses.append(stage.held_out_loss())
-                if done.best == 0 or done.losses[-1] < done.losses[done.best] * (1 - _WORTHWHILE):
+                if done.losses[-1] <= min(done.losses) * (1 + _NOISE):
                     done.best = done.epoch
                     _copy(best, state)
         if best:
@@ -95,7 +100,9 @@ class Trainer:
             for part in order[done.part :]:
                 random = np.random.default_rng([*seeds, part, self.team.rank])
                 torch.manual_seed(int(random.integers(2**62)))
-                for batch in stage.rows.batches(part, self.batch_size, random, self.device):
+                for batch in stage.rows.batches(
+                    part, stage.batch_size or self.batch_size, random, self.device
+                ):
                     for step in stage.steps:
                         step.take(batch, self.total_weight, self.team)
                     progress.update(len(batch) * self.team.size)
@@ -113,6 +120,10 @@ class Trainer:
             _copy(state, saved[0])
             stage.progress = Progress(**saved[1])
             say(f"resuming {stage.name} from a checkpoint in epoch {stage.progress.epoch + 1}")
+
+
+def _stalled(losses: list[float]) -> bool:
+    return len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) > min(losses[:-_PATIENCE]) * (1 - _NOISE)
 
 
 def _copy(targets: Iterable[Tensor], sources: Iterable[Tensor]) -> None:

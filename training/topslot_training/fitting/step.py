@@ -10,9 +10,9 @@ from topslot_training.fitting.batches import Batch
 from topslot_training.networks.layers import Table
 from topslot_training.team import Team
 
-_LAYER_PRECISION = 10.0
+_LAYER_PRECISION = 7.0
 _AVERAGING = 3
-_ADAGRAD_START = 1.0
+_ADAGRAD_START = 0.01
 
 
 class Step:
@@ -21,22 +21,17 @@ class Step:
     Both have normal priors, so a small log gets a simple model and a large one is left to speak.
     """
 
-    def __init__(self, loss: Callable[[Batch], Tensor], module: nn.Module, rate: float = 3e-3) -> None:
+    def __init__(self, loss: Callable[[Batch], Tensor], module: nn.Module, rate: float = 6e-3) -> None:
         self.loss, self.module = loss, module
         self._tables = [m for m in module.modules() if isinstance(m, Table) and m.weight.requires_grad]
         sparse = {id(table.weight) for table in self._tables}
-        named = [
-            (name, p) for name, p in module.named_parameters() if p.requires_grad and id(p) not in sparse
-        ]
-        self._dense = [parameter for _, parameter in named]
-        self._adam = torch.optim.Adam(
-            [
-                {"params": [p for name, p in named if p.ndim > 1 and "wide." not in name]},
-                {"params": [p for name, p in named if p.ndim <= 1 or "wide." in name]},
-            ],
-            rate,
-            fused=True,
-        )
+        dense = {name: p for name, p in module.named_parameters() if p.requires_grad and id(p) not in sparse}
+        layers = {
+            name for name, p in dense.items() if p.ndim > 1 and not {"wide", "bypass"} & set(name.split("."))
+        }
+        groups = [[p for name, p in dense.items() if (name in layers) == shrunk] for shrunk in (True, False)]
+        self._dense = groups[0] + groups[1]
+        self._adam = torch.optim.Adam([{"params": group} for group in groups], rate, fused=True)
         self._squares = [torch.full_like(table.decay, _ADAGRAD_START) for table in self._tables]
         self._average = [parameter.detach().clone() for parameter in self._dense]
         self._taken = torch.zeros((), dtype=torch.int64)

@@ -122,9 +122,26 @@ class LogFile:
         )
 
     @cached_property
-    def columns(self) -> list[str]:
+    def schema(self) -> pl.Schema:
         with _reading(self.path):
-            return self._scan.collect_schema().names()
+            return self._scan.collect_schema()
+
+    @property
+    def columns(self) -> list[str]:
+        return self.schema.names()
+
+    @cached_property
+    def first_line(self) -> str:
+        """Empty for an empty file; a Parquet file's is its format."""
+        if self.format == "parquet":
+            return self.format
+        with _reading(self.path):
+            return "".join(pl.scan_lines(self.path, glob=False).head(1).collect()["line"])
+
+    def lines(self) -> Iterator[str]:
+        with _reading(self.path):
+            for batch in pl.scan_lines(self.path, glob=False).collect_batches(chunk_size=1024):
+                yield from batch["line"]
 
     def require(self, names: Sequence[str]) -> None:
         for name in names:
@@ -133,23 +150,26 @@ class LogFile:
             if f"{name}_duplicated_0" in self.columns:
                 raise LogError(f"{self.path} has two columns named `{name}`")
 
-    def batches(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
-        """At least one batch, of these columns or more. A blank line is a row of nulls."""
+    def batches(self, names: Sequence[str] | None = None, checked: bool = True) -> Iterator[pl.DataFrame]:
+        """At least one batch, of these columns or more. A blank line is a row of nulls.
+
+        To check that every line of a CSV has the header's fields, all of its columns must be read.
+        """
         self.require(names or ())
-        scan = self._scan if names is None or self.separator else self._scan.select(names)
-        checked, empty = not self.separator, True
+        unchecked, empty = checked and self.format == "csv", True
+        scan = self._scan if names is None or unchecked else self._scan.select(names)
         try:
             with _reading(self.path):
                 for batch in scan.collect_batches(chunk_size=BATCH_ROWS):
                     if (
-                        not checked and batch[self.own_columns[-1]].has_nulls()
+                        unchecked and batch[self.own_columns[-1]].has_nulls()
                     ):  # polars pads a short line with nulls
-                        checked = True
+                        unchecked = False
                         self._refuse_ragged_lines()
                     empty = False
                     yield batch
         except LogError:
-            if not checked:
+            if unchecked:
                 self._refuse_ragged_lines()
             raise
         if empty:

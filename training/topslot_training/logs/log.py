@@ -39,10 +39,13 @@ class Log:
         features: Sequence[Feature] | None = None,
         respell: bool = False,
         after: float | None = None,
+        extras: Sequence[Feature] = (),
+        top: int = 1,
     ) -> None:
+        """`features` default to the config's. Rows up to the time `after` are left out. With `top` 0, positions count from 0."""
         self.files, self.config, self.team = files, config, team
         features = config.features.declared() if features is None else features
-        reader = RowReader(config.columns, features, config.reading, respell)
+        reader = RowReader(config.columns, features, config.reading, respell, extras)
         self.findings = reader.findings
         self.sample = self._totals = pl.DataFrame()
         self._unordered = Spool(map(self._note, self._read(reader, after)))
@@ -52,7 +55,7 @@ class Log:
         if not self.rows:
             counts = "".join(f"; {count:,} {what}" for what, count in self.findings.counts.items())
             raise LogError(f"{files[0].path if len(files) == 1 else 'the log'} has no rows to use{counts}")
-        self.top = int(totals["position"].to_numpy().min() > 0)
+        self.top = min(top, int(totals["position"].to_numpy().min()))
         """The number that the log gives its top slot."""
         slots = totals["position"].to_numpy() - self.top
         self.views: Floats = np.bincount(slots, totals["views"].to_numpy())
@@ -125,6 +128,13 @@ class Log:
     def _from_one(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows if self.top else rows.with_columns(pl.col("position") + 1)
 
+    def require_clicks(self) -> None:
+        if not 0 < self.clicks.sum() < self.views.sum():
+            fault = "every row is a click" if self.clicks.sum() else "it has no clicks"
+            raise LogError(
+                f"nothing can be learned from this log: {fault} in column `{self.config.columns.click}`"
+            )
+
     def batches(self) -> Iterator[pl.DataFrame]:
         """This rank's rows in the order of the files, with positions counted from 1."""
         return map(self._from_one, self._unordered)
@@ -171,6 +181,11 @@ class Log:
                     )
                 found = self.team.pool(pl.concat(pieces).to_frame())["request"].unique()
         return found.implode()
+
+    def matured(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Without the rows whose conversion window is still open, converted yet or not."""
+        hours = self.config.conversion.window_hours
+        return rows.filter(pl.col("time") <= self.span[1] - 3600 * hours) if hours and self.span else rows
 
     def latest(self, rows: int, columns: list[str] | None = None) -> pl.DataFrame:
         """The last training parts: as many as fit in about this many rows, and at least one."""

@@ -22,6 +22,9 @@ from topslot_training.logs import values
 from topslot_training.logs.files import LogFile
 
 
+FEATURE_TYPES = {"categorical": pl.UInt64(), "numeric": pl.Float64(), "list": pl.List(pl.UInt64)}
+
+
 def feature_column(name: str) -> str:
     return f"feature:{name}"
 
@@ -169,16 +172,20 @@ class RowReader:
     features: Sequence[Feature]
     reading: Reading
     respell: bool = False
+    extras: Sequence[Feature] = ()
+    """Features that only another version needs. Their bad values read as missing, and stop nothing."""
     findings: Findings = field(default_factory=Findings)
 
     def read(self, file: LogFile) -> Iterator[pl.DataFrame]:
         names = [name for name in self.columns.model_dump().values() if name] + [
-            f.name for f in self.features
+            f.name for f in (*self.features, *self.extras)
         ]
         for batch, numbers in numbered_batches(file, list(dict.fromkeys(names))):
             reader = BatchReader(file, batch, self.findings, self.respell)
             rows = {feature_column(f.name): reader.feature(f) for f in self.features}
             rows |= self._labels(reader) | self._parts(reader, rows)
+            lenient = BatchReader(file, batch, Findings(), self.respell)
+            rows |= {feature_column(f.name): lenient.feature(f) for f in self.extras}
             yield reader.settle(pl.DataFrame(rows), numbers, self.reading.skip_bad_rows).filter(
                 pl.col("weight") > 0
             )

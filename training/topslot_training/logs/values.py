@@ -109,3 +109,13 @@ def _json_list(text: str) -> list[str] | None:
         return [text_of(token) for token in json.loads(text)]
     except ValueError:
         return None
+
+
+def as_json(column: pl.Series) -> pl.Series:
+    """Lists and objects as JSON text, which a CSV can hold. Other columns stay as they are."""
+    if not column.dtype.is_nested():
+        return column
+    text = (
+        column.to_frame("v").to_struct().struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+    )
+    return text.set(column.is_null(), None).alias(column.name)

@@ -12,7 +12,7 @@ from topslot_training.methods.wide import observations
 from topslot_training.networks.click import Calibration, ClickNetwork
 
 _FEWEST_CLICKS = 20
-_LEVEL_SPREADS = (0.03, 0.3)
+_LEVEL_SPREADS = (0.015, 0.3)
 _SLOPE_SPREADS = (0.01, 0.04, 0.12)
 _ODDS_AGAINST = 3.0
 

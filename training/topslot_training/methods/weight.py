@@ -2,36 +2,59 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import polars as pl
+from torch import Tensor
 
 from topslot.types import Floats
-from topslot_training.fitting.batches import Rows
-from topslot_training.fitting.loop import Plan
+from topslot_training.fitting.batches import Batch, Rows
+from topslot_training.fitting.loop import Plan, Stage
 from topslot_training.job import Fit, Job, log_loss
 from topslot_training.methods.adversary import adversarial_steps
 from topslot_training.methods.calibration import calibrate
 
-WEIGHTS = (0.0, 0.01, 0.05, 0.2)
+WEIGHTS = (0.01, 0.05, 0.2)
+_TRIAL_EPOCHS = 2
+_LAYER_EPOCHS = 6
+_LAYER_ROWS = 4_000_000
 FREE_BYPASS_WEIGHT = 0.01
 _ENOUGH_RANDOMIZED_CLICKS = 200
 _CLEARLY = 2.0
 
 
 def train_with(job: Job, start: Fit, weight: float, rows: Rows) -> Plan[Fit]:
-    """Train `start`'s network in place."""
+    """Train `start`'s network in place.
+
+    Where ids have effects, embeddings can add only interactions, and they overfit long before the
+    layers are done. So the layers go first, and the embeddings follow for as long as they help.
+    """
     network = start.network
+
+    def losses(batch: Batch) -> Tensor:
+        return log_loss(network(batch.inputs, calibrated=False), batch.label)
+
+    if job.searches and network.bypass.held and len(start.held_out):
+        network.base.embeddings.requires_grad_(False)
+        steps = adversarial_steps(job, network, weight)
+        yield Stage(
+            "clicks, without embeddings", steps, rows, max(1, min(_LAYER_EPOCHS, _LAYER_ROWS // rows.count))
+        )
+        network.base.embeddings.requires_grad_(True)
     steps = adversarial_steps(job, network, weight)
-    yield job.stage(
-        f"clicks, weight {weight:g}",
-        steps,
-        rows,
-        start.held_out,
-        lambda batch: log_loss(network(batch.inputs, calibrated=False), batch.label),
-    )
-    return Fit(network, steps, start.held_out, start.randomized, start.notes | {"adversarial_weight": weight})
+    stage = job.stage("clicks", steps, rows, start.held_out, losses)
+    # An adversary raises the loss on logged rows by design, so that loss cannot say when to stop.
+    yield replace(stage, held_out_loss=None, epochs=_TRIAL_EPOCHS) if weight and job.searches else stage
+    return replace(start, steps=steps, notes=start.notes | {"adversarial_weight": weight})
+
+
+def _try_weight(job: Job, plain: Fit, weight: float, rows: Rows) -> Plan[Fit]:
+    """A copy of the network that had no adversary goes on for a short while against one."""
+    network = deepcopy(plain.network)
+    network.base.embeddings.requires_grad_(not network.bypass.held)
+    steps = adversarial_steps(job, network, weight)
+    yield Stage(f"weight {weight:g}", steps, rows, _TRIAL_EPOCHS)
+    return replace(plain, network=network, steps=steps, notes=plain.notes | {"adversarial_weight": weight})
 
 
 def choose_weight(job: Job, start: Fit, rows: Rows, recent: Rows, randomized: pl.DataFrame) -> Plan[Fit]:
@@ -50,20 +73,18 @@ def choose_weight(job: Job, start: Fit, rows: Rows, recent: Rows, randomized: pl
         start.notes["weight_chosen_by"] = reason
         return (yield from train_with(job, start, weight, rows))
     judged = randomized if enough else start.held_out
-    trials: list[dict[str, Any]] = []
-    best = without = None
+    chosen = plain = yield from train_with(job, replace(start, network=deepcopy(start.network)), 0.0, recent)
+    without, best = _losses(job, plain, judged, enough), 0.0
+    trials = [{"weight": 0.0, "log_loss": _paired(without, judged)[0], "gain": 0.0, "error": 0.0}]
     for weight in WEIGHTS:
-        trial = yield from train_with(job, replace(start, network=deepcopy(start.network)), weight, recent)
+        trial = yield from _try_weight(job, plain, weight, recent)
         losses = _losses(job, trial, judged, enough)
-        without = losses if without is None else without
         gain, error = _paired(without - losses, judged)
         trials.append(
             {"weight": weight, "log_loss": _paired(losses, judged)[0], "gain": gain, "error": error}
         )
-        if best is None or (gain > _CLEARLY * error and gain > best[0]):
-            best = gain, trial
-    assert best
-    chosen = best[1]
+        if gain > max(best, _CLEARLY * error):
+            best, chosen = gain, trial
     if recent is not rows:
         chosen = yield from train_with(job, start, chosen.notes["adversarial_weight"], rows)
     reason = (

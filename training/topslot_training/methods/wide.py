@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from torch import Tensor
 
-from topslot.types import Floats
+from topslot.types import Floats, Ints
 from topslot_training.curve.measure import unit_of
 from topslot_training.effects.beliefs import Beliefs, regress
 from topslot_training.effects.solver import Observations
@@ -23,6 +23,7 @@ from topslot_training.job import SEARCH_ROWS, Job, log_loss
 from topslot_training.logs.rows import feature_column
 from topslot_training.networks.click import ClickNetwork, Content
 
+_REFITTED_ROWS = 1_000_000
 _DRIFT = 0.8
 _FEWEST_REPEATS = 100
 
@@ -92,12 +93,22 @@ def with_effects(job: Job, network: ClickNetwork, notes: dict[str, Any]) -> Iter
     """Each part of the log in time order, the held-out one last. The network's effects learn from it meanwhile."""
     shared, table = job.encoding.schema.id_width(context=True), network.base.effects.cpu()
     beliefs = Beliefs(table.numpy(), np.array(notes["effect_variances"]), job.encoding.fallbacks)
+    # Beliefs keep no covariances between ids, so a log that is small enough is refitted from its start each time.
+    start = beliefs.table.copy() if job.searches and job.log.rows <= _REFITTED_ROWS else None
+    past: list[tuple[Ints, Observations]] = []
     for index in range(job.log.part_count + 1):
         rows = job.encoded(job.log.part(index), network.bypass)
+        ids = matrices(inputs_of(rows), len(rows))[0]
         seen = observations(job, network, rows, _without_ids(job, network, rows, notes["wide_prior"]))
-        before = beliefs.absorb(
-            matrices(inputs_of(rows), len(rows))[0], seen, rounds=2 if job.searches else 1
-        )
+        before = beliefs.table.take(ids, axis=0)
+        if start is None:
+            beliefs.absorb(ids, seen, rounds=2 if job.searches else 1)
+        else:
+            past.append((ids, seen))
+            beliefs.table[:] = start
+            beliefs.absorb(
+                np.concatenate([p[0] for p in past]), Observations.join([p[1] for p in past]), rounds=3
+            )
         if index == job.log.part_count:
             network.base.effects = table.to(job.device)
         sides = {"context_effects": before[:, :shared], "candidate_effects": before[:, shared:]}

@@ -19,6 +19,7 @@ from topslot_training.networks.bypass import Bypass
 from topslot_training.networks.layers import (
     LOGIT_LIMIT,
     Inputs,
+    Pairwise,
     SplitLinear,
     Table,
     hidden_layers,
@@ -29,6 +30,7 @@ from topslot_training.networks.layers import (
 
 _FALLBACK_SHARE = 0.02
 _EMBEDDING_RATE = 0.05
+_EMBEDDING_SPREAD = 0.01
 _CONTENT_LAYERS = (48, 24)
 
 
@@ -61,15 +63,16 @@ class Side(nn.Module):
         self.register_buffer("fallbacks", torch.arange(first, first + self.embedded), persistent=False)
 
     def embed(self, inputs: Inputs, table: Table) -> list[Tensor]:
+        """[row, feature, embedding], or nothing if the side has no ids."""
         parts = []
         if self.embedded:
             ids = inputs[f"{self.name}_ids"]
             ids = ids if self.embedded == self.ids else ids[:, : self.embedded]
-            parts.append(table(self._or_fallback(ids, self.fallbacks)).flatten(1))
+            parts.append(table(self._or_fallback(ids, self.fallbacks)))
         for index, fallback in self.lists.items():
             tokens = self._or_fallback(inputs[list_names(index)[0]], fallback)
-            parts.append(mean_of_list(inputs, index, table(tokens)))
-        return parts
+            parts.append(mean_of_list(inputs, index, table(tokens))[:, None])
+        return [side_by_side(parts)] if parts else []
 
     def _or_fallback(self, ids: Tensor, fallback: Tensor | int) -> Tensor:
         """Rare ids lie above the fallback. In training a few others take it too, so that it is always trained."""
@@ -121,13 +124,16 @@ class Base(nn.Module):
         sides = [Side(name, schema, with_effects) for name in SIDES]
         self.sides = [side for side in sides if side.embedded or side.lists or side.signals]
         self._registered = nn.ModuleList(self.sides)
-        self.embeddings = Table(schema.embedded + len(schema.fields), embedding, _EMBEDDING_RATE)
+        self.embeddings = Table(
+            schema.embedded + len(schema.fields), embedding, _EMBEDDING_RATE, _EMBEDDING_SPREAD
+        )
         self.register_buffer("effects", torch.zeros(len(encoding.fields) * with_effects, 2), persistent=False)
         self.wide = SplitLinear([side.signals for side in self.sides if side.signals], 1, zero=True)
         self.wide.add(
             torch.tensor([x for s in self.sides for x in [1.0, 0.0] * s.effects + [0.0] * len(s.numbers)])
         )
         self.content: Content | None = None
+        self.pairwise = Pairwise(embedding, linear=not with_effects)
         widths = [embedding * (side.embedded + len(side.lists)) + side.signals for side in self.sides]
         self._sees_wide = bool(self.sides[-1].signals) and with_effects
         widths[-1] += self._sees_wide
@@ -154,14 +160,15 @@ class Base(nn.Module):
         wide = self.wide(signals)
         if self.content:
             wide = wide + self.content(inputs)
-        parts = [
-            side.embed(inputs, self.embeddings) + own for side, own in zip(self.sides, read, strict=True)
-        ]
+        embedded = [side.embed(inputs, self.embeddings) for side in self.sides]
+        parts = [[e.flatten(1) for e in vectors] + own for vectors, own in zip(embedded, read, strict=True)]
         if self._sees_wide:
             parts[-1].append((wide - self.wide.bias).detach())
         with torch.autocast(wide.device.type, torch.bfloat16, enabled=self.half_precision and self.training):
             deep = self.rest(self.first([side_by_side(side) for side in parts], steer).relu_())
-        return Representation(deep, wide if signals else wide.expand(deep.shape[0], 1), signals)
+        if vectors := [e for side in embedded for e in side]:
+            wide = wide + self.pairwise(vectors)
+        return Representation(deep, wide, signals)
 
 
 class Calibration(nn.Module):

@@ -1,7 +1,9 @@
 """Building blocks for networks whose inputs come in a context side and a candidate side."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
+from operator import add
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +17,7 @@ LOGIT_LIMIT = 15.0
 
 
 class Table(nn.Module):
-    """Rows that start at zero and are updated only when they are looked up.
+    """Rows that are updated only when they are looked up.
 
     `decay[row]` is the row's prior precision over how often it occurs, so that the penalties on all
     of its occurrences add up to one normal prior.
@@ -23,9 +25,9 @@ class Table(nn.Module):
 
     decay: Tensor
 
-    def __init__(self, rows: int, width: int, rate: float) -> None:
+    def __init__(self, rows: int, width: int, rate: float, spread: float = 0.0) -> None:
         super().__init__()
-        self.weight, self.rate = nn.Parameter(torch.zeros(rows, width)), rate
+        self.weight, self.rate = nn.Parameter(torch.empty(rows, width).normal_(0, spread)), rate
         self.register_buffer("decay", torch.zeros(rows), persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -55,6 +57,25 @@ class SplitLinear(nn.Module):
         ):
             weight += change.to(weight)
         self.bias += bias
+
+
+class Pairwise(nn.Module):
+    """The sum of the dot products of all pairs of a row's embeddings: a factorisation machine.
+
+    With `linear`, a learned vector is among them, which gives every id an effect of its own.
+    """
+
+    def __init__(self, width: int, linear: bool) -> None:
+        super().__init__()
+        self.constant = nn.Parameter(torch.eye(width)[0]) if linear else None
+
+    def forward(self, sides: Sequence[Tensor]) -> Tensor:
+        """Each side is [row, feature, embedding]."""
+        total = reduce(add, (vectors.sum(1) for vectors in sides))
+        alone = reduce(add, (vectors.flatten(1).square().sum(1, keepdim=True) for vectors in sides))
+        partners = total if self.constant is None else total + 2 * self.constant
+        logit: Tensor = ((total * partners).sum(1, keepdim=True) - alone) * 0.5
+        return logit
 
 
 def hidden_layers(sizes: Sequence[int]) -> nn.Sequential:

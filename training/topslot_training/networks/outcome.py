@@ -28,10 +28,16 @@ def share(inputs: Inputs, found: Representation, logit: Tensor) -> Shared:
 
 
 class OutcomeTower(nn.Module):
-    def __init__(self, click: ClickNetwork, table_rows: int) -> None:
+    certainty: Tensor
+    variances: Tensor
+    """Of each field's effects. Only training reads these two."""
+
+    def __init__(self, click: ClickNetwork, table_rows: int, fields: int) -> None:
         super().__init__()
         widths = [weight.shape[1] for weight in click.base.wide.weights] + [1]
         self.effects = Table(table_rows, 1, _EFFECT_RATE)
+        self.register_buffer("certainty", torch.zeros(table_rows))
+        self.register_buffer("variances", torch.ones(fields))
         self.wide = SplitLinear(widths, 1, zero=True)
         self.first = SplitLinear([*widths, click.z_a_width - 1], _HIDDEN)
         self.output = output_layer(_HIDDEN)

@@ -1,0 +1,1 @@
+"""The ways to learn what follows a click, when it is seen only after one."""

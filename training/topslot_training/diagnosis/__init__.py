@@ -1,0 +1,1 @@
+"""`topslot diagnose`: how the users of a log scan a page."""

@@ -1,0 +1,1 @@
+"""`topslot inspect`: what a log holds, what is wrong with it, and a config for it."""

@@ -1,0 +1,147 @@
+"""`topslot train`: a log in, a verified version out, promoted if nothing speaks against it."""
+
+import hashlib
+from dataclasses import asdict, dataclass
+from importlib.metadata import version as release
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from topslot.errors import VersionError
+from topslot.features.schema import Feature
+from topslot.scorer import Scorer
+from topslot.versions.manifest import Manifest, read_manifest
+from topslot.versions.store import ModelStore
+from topslot_training.config import Config, load_config
+from topslot_training.conversions.table import DEFAULT_CONVERSION_METHOD
+from topslot_training.conversions.task import Task
+from topslot_training.fitting.checkpoints import Checkpoints
+from topslot_training.gate import objection
+from topslot_training.logs.decisions import open_logs
+from topslot_training.logs.files import LogFile, Sources
+from topslot_training.logs.log import Log
+from topslot_training.networks.outcome import Servable
+from topslot_training.progress import say
+from topslot_training.publish import write_version
+from topslot_training.report.pages import REPORT, training_page
+from topslot_training.session import HeldOut, Session, check_request, pick_device
+from topslot_training.team import join_team
+from topslot_training.warm_start import Earlier
+
+
+@dataclass(frozen=True)
+class Trained:
+    folder: Path
+    manifest: Manifest
+    promoted: bool
+    objection: str | None
+    """Why the version is not fit to take over, if it is not."""
+
+
+def train(
+    logs: Sources,
+    config: str | Path | Config,
+    models: str | Path,
+    *,
+    method: str = "adversarial",
+    conversion_method: str | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    events: Sources | None = None,
+    warm_start: bool = False,
+    promote: bool = True,
+) -> Trained | None:
+    """Add a version to `models`. Under torchrun every rank calls this, and all but the first get None."""
+    config, store = load_config(config), ModelStore(models)
+    check_request(config, [method], [conversion_method] if conversion_method else [], seed)
+    conversion_method = (conversion_method or DEFAULT_CONVERSION_METHOD) if config.outcome else None
+    place = pick_device(device)
+    store.root.mkdir(parents=True, exist_ok=True)
+    earlier = Earlier(store.folder(), config, method) if warm_start else None
+    with (
+        join_team(device) as team,
+        open_logs(logs, events, config) as (files, opened, _),
+        torch.random.fork_rng([]),
+    ):
+        after = earlier.manifest.fitted_until if earlier and opened.columns.time else None
+        extras = _only_current_needs(store, config, files) if team.size == 1 else []
+        respell = bool(earlier and earlier.encoding.schema.respell)
+        log = Log(files, opened, team, respell=respell, after=after, extras=extras)
+        session = Session(log, seed, place, earlier)
+        run = _name_of_run(log, method, conversion_method, seed, earlier and earlier.manifest.version)
+        checkpoints = Checkpoints(store.root, run, config.training.checkpoint_seconds, team)
+        session.trainer.checkpoints = checkpoints
+        model, held_out, record = _fit(session, method, conversion_method)
+        held_out_rows = log.part(log.part_count)
+        if not team.leads:
+            return None
+        record["training"] |= {
+            "config": config.model_dump(),
+            "warm_start": earlier and earlier.manifest.version,
+        }
+        say("exporting and verifying")
+        with store.draft() as (version, folder):
+            fields = {"version": version, "method": method, "conversion_method": conversion_method, **record}
+            manifest = write_version(folder, session.job, model, session.evidence, **fields)
+            (folder / REPORT).write_text(training_page(manifest), "utf-8")
+        checkpoints.clear()
+    current = _current(store)
+    reason = objection(current, held_out_rows, held_out) if current else None
+    if promote and not reason:
+        store.promote(version)
+    return Trained(store.root / version, manifest, promote and not reason, reason)
+
+
+def _fit(
+    session: Session, method: str, conversion_method: str | None
+) -> tuple[Servable, HeldOut, dict[str, Any]]:
+    """The finished networks, and the manifest's `metrics` and `training`."""
+    log = session.job.log
+    fit, held_out = session.fit_clicks(method)
+    metrics, model = held_out.scorecards().summary(), Servable(fit.network)
+    session.finish(fit)
+    if conversion_method:
+        task = Task(session.job, fit.network, range(log.part_count + 1))
+        trial = session.try_outcomes(fit, [conversion_method]).get(conversion_method)
+        model = Servable(fit.network, session.fit_outcomes(task, conversion_method), task.grades)
+        metrics["conversion"] = trial and trial.summary()
+        fit.notes["propensities"] = task.propensities.summary()
+    training = fit.notes | {
+        "topslot": release("topslot"),
+        "seed": session.job.seed,
+        "rows": log.rows,
+        "top_position": log.top,
+        "raw_ctrs": session.job.observed_ctrs.tolist(),
+        "left_out": dict(log.findings.counts),
+        "stages": [{"name": name, **asdict(progress)} for name, progress in session.trainer.stages],
+    }
+    return model, held_out, {"metrics": metrics, "training": training}
+
+
+def _name_of_run(log: Log, *options: object) -> str:
+    """The same for the same rows, config, options and number of ranks."""
+    content = log.sample.hash_rows().to_numpy().tobytes() + log.clicks.tobytes() + log.views.tobytes()
+    return hashlib.sha256(
+        content + repr((log.config, log.team.size, release("topslot"), options)).encode()
+    ).hexdigest()[:16]
+
+
+def _only_current_needs(store: ModelStore, config: Config, files: list[LogFile]) -> list[Feature]:
+    """Features that the config has dropped, so that the current version can still be scored against the new."""
+    try:
+        theirs = read_manifest(store.folder()).encoder.features
+    except VersionError:
+        return []
+    ours = {f.name for f in config.features.declared()}
+    return [f for f in theirs if f.name not in ours and all(f.name in file.columns for file in files)]
+
+
+def _current(store: ModelStore) -> Scorer | None:
+    if store.current() is None:
+        return None
+    try:
+        return Scorer(store.folder())
+    except VersionError as error:
+        say(f"the current version cannot be compared with: {error}")
+        return None
