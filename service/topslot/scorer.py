@@ -33,12 +33,11 @@ def open_graph(path: Path) -> onnxruntime.InferenceSession:
 
 def fill_in(feature: Feature, context: Mapping[str, Any], copies: int) -> Any:
     """The value for `copies` candidates that have none of their own."""
-    if feature.name not in context and not feature.optional:
+    if (value := context.get(feature.name)) is None and feature.name not in context and not feature.optional:
         raise RequestError(
             f"feature `{feature.name}` is left out, and training never saw it missing; "
             "send null if it really is unknown"
         )
-    value = context.get(feature.name)
     if copies > 1 and len(str(value)) * copies > MAX_COPIED_CHARACTERS:
         raise RequestError(f"`context.{feature.name}` is too long to be copied to {copies} candidates")
     return value
@@ -62,11 +61,12 @@ class Scorer:
         self._outputs: list[str] = list(manifest.outputs)
         self._position_ctrs = np.array(manifest.position_ctrs, np.float32)
         self._top = self._position_ctrs[:1]
-        self._shared = [f for f in manifest.encoder.features if f.context]
-        self._shared_names = {f.name for f in self._shared}
-        self._own = [f for f in manifest.encoder.features if not f.context]
+        self._shared = {f.name: f for f in manifest.encoder.features if f.context}
+        self._own = {f.name: f for f in manifest.encoder.features if not f.context}
         self._attention = np.array(manifest.curve.table())
         self._segments = self._find_segments()
+        self.positions_need_inputs = bool(self._segments) or not manifest.held
+        """Otherwise one curve turns any pctr into the probability at a position."""
         scores = self.score(manifest.probe.columns)
         for name, expected in manifest.probe.outputs.items():
             if not np.allclose(scores[name], expected, rtol=TOLERANCE, atol=TOLERANCE):
@@ -94,12 +94,13 @@ class Scorer:
         """A column for every feature. The context stays one row unless a candidate overrides it."""
         if not size:
             return {}
-        shared_size = 1 if self._shared_names.isdisjoint(candidates) else size
-        return {
-            f.name: candidates[f.name] if f.name in candidates else [fill_in(f, context, rows)] * rows
-            for features, rows in ((self._shared, shared_size), (self._own, size))
-            for f in features
-        }
+        columns = dict(candidates)
+        shared_size = 1 if self._shared.keys().isdisjoint(candidates) else size
+        for features, rows in ((self._shared, shared_size), (self._own, size)):
+            for name in features:
+                if name not in columns:
+                    columns[name] = [fill_in(features[name], context, rows)] * rows
+        return columns
 
     def encode(self, columns: Columns, size: int) -> Arrays:
         return self.encoder.encode(columns) if size else {}

@@ -39,7 +39,7 @@ class Features(Section):
     numeric: list[FeatureName] = []
     lists: list[FeatureName] = []
     context: list[str] = []
-    max_ids: PositiveInt = 20_000_000
+    max_ids: int = Field(20_000_000, ge=1, le=250_000_000)
 
     def declared(self) -> list[Feature]:
         kinds: dict[Kind, list[str]] = {

@@ -9,7 +9,7 @@ from topslot.features.encoder import SIDES, Encoder, Ids
 from topslot.features.schema import Feature, Scaling, Schema
 from topslot.features.text import pair_keys
 from topslot.features.vocabulary import Vocabulary
-from topslot.types import Arrays, Floats, Ints
+from topslot.types import Arrays, Floats, Ints, Keys
 from topslot_training.logs.log import Log
 from topslot_training.logs.rows import feature_column
 from topslot_training.progress import say
@@ -20,9 +20,10 @@ EMBEDDED_FROM = 10
 
 @dataclass(frozen=True)
 class Encoding:
-    """A fitted encoder, and for each row of its tables the field and how often the log showed it."""
+    """A fitted encoder, and for each row of its tables the key, the field and how often the log showed it."""
 
     encoder: Encoder
+    keys: Keys
     fields: Ints
     counts: Floats
 
@@ -35,8 +36,8 @@ class Encoding:
         return range(self.schema.embedded, self.schema.embedded + len(self.schema.fields))
 
     def tally(self) -> pl.DataFrame:
-        keys, rows = self.encoder.vocabulary.entries()
-        return pl.DataFrame({"key": keys, "field": self.fields[rows], "count": self.counts[rows]})
+        rows = pl.DataFrame({"key": self.keys, "field": self.fields, "count": self.counts})
+        return rows.filter(~pl.int_range(pl.len()).is_in(self.fallbacks))
 
 
 def encode(encoder: Encoder, rows: pl.DataFrame) -> Arrays:
@@ -82,6 +83,7 @@ def fit_encoding(log: Log, earlier: Encoding | None = None) -> Encoding:
         Encoder(
             schema.model_copy(update={"embedded": embedded}), Vocabulary.build(tally["key"].to_numpy(), rows)
         ),
+        np.insert(tally["key"].to_numpy(), embedded, np.zeros(fields, np.uint64)),
         np.insert(field_of, embedded, np.arange(fields)),
         np.insert(counts, embedded, rare),
     )

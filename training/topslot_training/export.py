@@ -16,8 +16,10 @@ from topslot.features.schema import Schema
 from topslot.scorer import TOLERANCE, open_graph
 from topslot.types import Arrays
 from topslot.versions.manifest import GRAPH, WEIGHTS
+from topslot_training.encoding import Encoding
 from topslot_training.fitting.batches import tensors
 from topslot_training.networks.outcome import Servable
+from topslot_training.networks.pruning import prune
 
 _CHECKED_ROWS = (1, 2, 1000)
 
@@ -41,8 +43,20 @@ def torch_outputs(model: Servable, inputs: Arrays) -> Arrays:
     return {name: values.numpy() for name, values in model(tensors(inputs)).items()}
 
 
-def export_graph(model: Servable, encoder: Encoder, values: dict[str, list[Any]], folder: Path) -> None:
-    ctrs = model.click.bypass.table[0]
+def export_graph(
+    model: Servable, encoding: Encoding, values: dict[str, list[Any]], folder: Path
+) -> list[int]:
+    """Fuse and prune `model` in place, write it, and check it against what it gave before. Returns the widths left."""
+    encoder, ctrs = encoding.encoder, model.click.bypass.table[0]
+    checks = [
+        sample_inputs(encoder, values, rows, shared)
+        | {"position_ctr": np.resize(ctrs, 1 if shared else rows)}
+        for rows in _CHECKED_ROWS
+        for shared in (True, False)
+    ]
+    answers = [torch_outputs(model, inputs) for inputs in checks]
+    model.click.base.tables.fuse(encoding)
+    widths = prune(model)
     example = sample_inputs(encoder, values, 7) | {"position_ctr": np.resize(ctrs, 7)}
     outputs = list(torch_outputs(model, example))
     with _quiet():
@@ -60,17 +74,13 @@ def export_graph(model: Servable, encoder: Encoder, values: dict[str, list[Any]]
     program.save(folder / GRAPH, external_data=True)
     (folder / WEIGHTS).touch()
     session = open_graph(folder / GRAPH)
-    for rows in _CHECKED_ROWS:
-        for shared in (True, False):
-            inputs = sample_inputs(encoder, values, rows, shared) | {
-                "position_ctr": np.resize(ctrs, 1 if shared else rows)
-            }
-            expected = torch_outputs(model, inputs)
-            for name, found in zip(outputs, session.run(outputs, inputs), strict=True):
-                if not np.allclose(found, expected[name], rtol=TOLERANCE, atol=TOLERANCE):
-                    raise VersionError(
-                        f"ONNX Runtime and torch disagree on {name} for {rows} rows; nothing was written"
-                    )
+    for inputs, expected in zip(checks, answers, strict=True):
+        for name, found in zip(outputs, session.run(outputs, inputs), strict=True):
+            if not np.allclose(found, expected[name], rtol=TOLERANCE, atol=TOLERANCE):
+                raise VersionError(
+                    f"ONNX Runtime and torch disagree on {name} for {len(found)} rows; nothing was written"
+                )
+    return widths
 
 
 def _tidy(graph: Any, schema: Schema) -> None:

@@ -70,9 +70,9 @@ class Job:
         base, rate = network.base, np.clip(self.log.clicks.sum() / self.total_weight, 1e-6, 1 - 1e-6)
         nn.init.constant_(base.wide.bias, float(np.log(rate / (1 - rate))))
         # Noise in an id's interactions grows as the root of its evidence, and so does its prior's precision.
-        counts = np.maximum(self.encoding.counts[: len(base.embeddings.decay)], EMBEDDED_FROM)
+        counts = np.maximum(self.encoding.counts[: len(base.tables.embeddings.decay)], EMBEDDED_FROM)
         precision = _EMBEDDING_SHRINKAGE * np.sqrt(1 + counts * rate * (1 - rate))
-        base.embeddings.decay.copy_(torch.from_numpy(precision / np.maximum(counts, self.mean_weight)))
+        base.tables.embeddings.decay.copy_(torch.from_numpy(precision / np.maximum(counts, self.mean_weight)))
         base.half_precision = self.config.network.hidden[0] >= 128 and _has_bfloat16(self.device)
         if self.earlier:
             self.earlier.restore_clicks(network, self.encoding)

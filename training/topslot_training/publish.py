@@ -56,10 +56,10 @@ def write_version(folder: Path, job: Job, model: Servable, evidence: Evidence, *
     """`fields` are the manifest's that only the caller knows. The folder is opened as the service would."""
     encoder, columns, bypass = job.encoding.encoder, probe_columns(job), model.click.bypass
     model = model.cpu().eval()
-    export_graph(model, encoder, columns, folder)
     encoder.vocabulary.save(folder / VOCABULARY)
     save_state(folder, model, job.encoding, evidence)
     outputs = torch_outputs(model, encoder.encode(columns) | {"position_ctr": bypass.table[0, :1]})
+    fields["training"]["served_widths"] = export_graph(model, job.encoding, columns, folder)
     manifest = Manifest(
         created=datetime.now(UTC),
         encoder=encoder.schema,

@@ -15,18 +15,18 @@ from topslot.types import Floats
 from topslot_training.config import Config
 from topslot_training.conversions.table import CONVERSION_METHODS
 from topslot_training.conversions.task import Task
-from topslot_training.evaluation.outcomes import OutcomeCard
-from topslot_training.networks.outcome import OutcomeTower, Servable
 from topslot_training.curve.from_features import curve_from_features
 from topslot_training.curve.measure import Evidence, collect_evidence, decide
 from topslot_training.encoding import fit_encoding
+from topslot_training.evaluation.outcomes import OutcomeCard
 from topslot_training.evaluation.scorecard import Scorecards
 from topslot_training.fitting.loop import Stage, Trainer
 from topslot_training.job import SEARCH_ROWS, Fit, Job
 from topslot_training.logs.leaks import refuse_leaks
 from topslot_training.logs.log import Log
-from topslot_training.methods.table import METHODS
 from topslot_training.methods.calibration import calibrate
+from topslot_training.methods.table import METHODS
+from topslot_training.networks.outcome import OutcomeTower, Servable
 from topslot_training.progress import say
 from topslot_training.warm_start import Earlier
 

@@ -20,15 +20,19 @@ from topslot_training.networks.click import Calibration, ClickNetwork, Content
 from topslot_training.networks.outcome import OutcomeTower, Servable
 
 STATE = "training.safetensors"
-_TABLES = ("click.base.embeddings.weight", "click.base.effects", "tower.effects.weight")
-"""These are large, and the graph's own weights file has them already."""
+_BY_ROW = ("keys", "fields", "counts")
+_RECORDS, _TOWER_EFFECTS = "click.base.tables.records", "tower.effects.weight"
+_EMBEDDINGS, _EFFECTS = "click.base.tables.embeddings.weight", "click.base.tables.effects"
+_IN_THE_GRAPH = (_EMBEDDINGS, _EFFECTS, _TOWER_EFFECTS)
 
 
 def save_state(folder: Path, model: Servable, encoding: Encoding, evidence: Evidence) -> None:
     state = {
-        name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items() if name not in _TABLES
+        name: tensor.cpu().contiguous()
+        for name, tensor in model.state_dict().items()
+        if name not in _IN_THE_GRAPH
     }
-    state |= {"fields": torch.tensor(encoding.fields), "counts": torch.tensor(encoding.counts)}
+    state |= {name: torch.tensor(getattr(encoding, name)) for name in _BY_ROW}
     for source, by_segment in evidence.contests.items():
         for segment, contests in by_segment.items():
             state[f"contests.{source}.{segment}"] = torch.tensor(contests.evidence)
@@ -55,9 +59,13 @@ class Earlier:
                 raise ConfigError(f"a warm start needs the same {what} as version {manifest.version}")
         self._state = safetensors.torch.load_file(folder / STATE)
         for table in onnx.load(folder / GRAPH, load_external_data=False).graph.initializer:
-            if table.name in _TABLES:
+            if table.name in (_RECORDS, _TOWER_EFFECTS):
                 self._state[table.name] = torch.tensor(onnx.numpy_helper.to_array(table, str(folder)))
-        self.encoding = Encoding(scorer.encoder, self._state["fields"].numpy(), self._state["counts"].numpy())
+        if (records := self._state.pop(_RECORDS, None)) is not None:
+            width, schema = config.network.embedding, manifest.encoder
+            self._state[_EMBEDDINGS] = records[: schema.embedded + len(schema.fields), :width]
+            self._state[_EFFECTS] = records[:, width + 1 :]
+        self.encoding = Encoding(scorer.encoder, *(self._state[name].numpy() for name in _BY_ROW))
 
     def evidence(self) -> Evidence:
         evidence = Evidence()
@@ -84,16 +92,14 @@ class Earlier:
 
     @torch.no_grad()
     def _restore(self, prefix: str, module: nn.Module, encoding: Encoding) -> None:
-        keys, old_rows = self.encoding.encoder.vocabulary.entries()
-        old_rows = np.append(old_rows, self.encoding.fallbacks).astype(np.int64)
-        new_rows = np.append(encoding.encoder.vocabulary.lookup(keys, -1), encoding.fallbacks).astype(
-            np.int64
-        )
+        new_rows = encoding.encoder.vocabulary.lookup(self.encoding.keys, -1)
+        new_rows[self.encoding.fallbacks] = encoding.fallbacks
+        old_rows = np.arange(len(new_rows))
         for name, target in [*module.named_parameters(), *module.named_buffers()]:
             source: Tensor | None = self._state.get(prefix + name)
             if source is None:
                 continue
-            if prefix + name in (*_TABLES, "tower.certainty"):
+            if prefix + name in (*_IN_THE_GRAPH, "tower.certainty"):
                 kept = (old_rows < len(source)) & (new_rows >= 0) & (new_rows < len(target))
                 target[new_rows[kept]] = source[old_rows[kept]].to(target)
             else:  # a Bypass's weights grow with the slots

@@ -1,7 +1,7 @@
 """/score and /rank for one model version: a body in, an answer out, with no HTTP in between."""
 
 import uuid
-from itertools import chain, repeat
+from itertools import accumulate, chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,11 @@ from topslot.types import Arrays, Floats
 ENDPOINTS = ("score", "rank")
 
 
+class Arranged(NamedTuple):
+    request: Request
+    columns: Columns
+
+
 class Scored(NamedTuple):
     request: Request
     columns: Columns
@@ -31,19 +36,39 @@ class Engine:
         self.scorer, self._settings = scorer, settings
         features = scorer.manifest.encoder.features
         self._readers = {name: RequestReader(name, features, settings.max_candidates) for name in ENDPOINTS}
-        self._random = np.random.default_rng()
+        self.random = np.random.default_rng()
 
-    def evaluate(self, endpoint: str, body: bytes) -> Scored:
+    def arrange(self, endpoint: str, body: bytes) -> Arranged:
         request = self._readers[endpoint].read(body)
-        size = len(request.ids)
-        columns = self.scorer.arrange(request.features, request.context, size)
-        inputs = self.scorer.encode(columns, size)
+        return Arranged(request, self.scorer.arrange(request.features, request.context, len(request.ids)))
+
+    def score(self, arranged: Arranged) -> Scored:
+        request, columns = arranged
+        inputs = self.scorer.encode(columns, size := len(request.ids))
         return Scored(request, columns, inputs, self.scorer.run(inputs, size))
 
-    def answer(self, endpoint: str, scored: Scored) -> ScoreResponse | RankResponse:
-        return self._score(scored) if endpoint == "score" else self.rank(scored)
+    def evaluate(self, endpoint: str, body: bytes) -> Scored:
+        return self.score(self.arrange(endpoint, body))
 
-    def _score(self, scored: Scored) -> ScoreResponse:
+    def score_together(self, requests: list[Arranged]) -> list[Scored]:
+        """In one call, with each request's context repeated for its candidates."""
+        sizes = [len(request.ids) for request, _ in requests]
+        if len(requests) == 1 or 0 in sizes or self.scorer.positions_need_inputs:
+            return list(map(self.score, requests))
+        merged: dict[str, list[Any]] = {name: [] for name in requests[0].columns}
+        for size, (_, columns) in zip(sizes, requests, strict=True):
+            for name, column in columns.items():
+                merged[name] += column if len(column) == size else column * size
+        outputs = self.scorer.run(self.scorer.encoder.encode(merged), sum(sizes)).items()
+        return [
+            Scored(*arranged, {}, {name: values[end - size : end] for name, values in outputs})
+            for arranged, size, end in zip(requests, sizes, accumulate(sizes), strict=True)
+        ]
+
+    def answer(self, endpoint: str, scored: Scored) -> ScoreResponse | RankResponse:
+        return self._scores(scored) if endpoint == "score" else self.rank(scored)
+
+    def _scores(self, scored: Scored) -> ScoreResponse:
         request, _, _, outputs = scored
         lists = {name: values.tolist() for name, values in outputs.items()}
         if request.in_rows:
@@ -65,9 +90,9 @@ class Engine:
             response.request_id = uuid.uuid4().hex
         chances: Any = repeat(UNSET)
         if share := self._settings.explore:
-            response.randomized = bool(self._random.random() < share)
+            response.randomized = bool(self.random.random() < share)
             if response.randomized:
-                page = auction.shuffle(page, body.reserve, self._random)
+                page = auction.shuffle(page, body.reserve, self.random)
             chances = auction.propensities(page, share).tolist()
         winners = page.winners
         response.ranked += map(

@@ -104,6 +104,11 @@ def request_type(endpoint: str, features: list[Feature], max_candidates: int) ->
     return _struct(prefix + "Request", [context, ("candidates", many(row) | columns), *auction])
 
 
+def _all_given(column: Sequence[Any]) -> bool:
+    """UNSET is false, so one quick pass settles most columns."""
+    return all(column) or UNSET not in column
+
+
 class RequestReader:
     def __init__(self, endpoint: str, features: list[Feature], max_candidates: int) -> None:
         self._features = features
@@ -138,10 +143,9 @@ class RequestReader:
         columns: dict[str, Sequence[Any]] = {}
         rows = [astuple(candidate.features) for candidate in candidates]
         for feature, column in zip(self._features, zip(*rows, strict=True), strict=False):
-            absent = column.count(UNSET)
-            if not absent:
+            if _all_given(column):
                 columns[feature.name] = column
-            elif absent < len(column):
+            elif (absent := column.count(UNSET)) < len(column):
                 shared = fill_in(feature, context, absent)
                 columns[feature.name] = [shared if value is UNSET else value for value in column]
         return columns

@@ -4,6 +4,7 @@ The inputs come in two sides, `context_*` and `candidate_*`. The context side ha
 candidates share it, and then the graph computes it once.
 """
 
+import struct
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any, NamedTuple
@@ -38,19 +39,35 @@ class Scaler:
     def __init__(self, features: list[Feature]) -> None:
         self.names = [f.name for f in features]
         self._optional = [i for i, f in enumerate(features) if f.optional]
-        self._low, self._high, self._centre, self._width, self._mean, self._deviation = np.array(
+        low, high, centre, width, mean, deviation = np.array(
             [[[getattr(f.scaling, name)] for f in features] for name in Scaling.model_fields]
         )
+        self._constants = low, high, centre, 1 / width, mean, 1 / deviation
 
     def __call__(self, columns: Columns) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        values = np.array([columns[name] for name in self.names], np.float64)
-        missing = np.isnan(values)
-        values = np.minimum(np.maximum(values, self._low), self._high)
-        values = (np.arcsinh((values - self._centre) / self._width) - self._mean) / self._deviation
-        values[missing] = 0
+        low, high, centre, per_width, mean, per_deviation = self._constants
+        values = np.maximum(_matrix([columns[name] for name in self.names]), low)
+        np.minimum(values, high, out=values)
+        values -= centre
+        values *= per_width
+        np.arcsinh(values, out=values)
+        values -= mean
+        values *= per_deviation
+        np.putmask(values, missing := np.isnan(values), 0)
         if self._optional:
             values = np.concatenate((values, missing[self._optional]))
         return values.T.astype(np.float32, order="C"), missing
+
+
+def _matrix(columns: list[Any]) -> NDArray[np.float64]:
+    """None is NaN. Where there is none, `struct` converts Python's floats three times as fast as NumPy."""
+    if type(columns[0]) is not np.ndarray:
+        try:
+            pack = struct.Struct(f"{len(columns[0])}d").pack
+            return np.frombuffer(b"".join([pack(*column) for column in columns])).reshape(len(columns), -1)
+        except struct.error:
+            pass
+    return np.array(columns, np.float64)
 
 
 class Encoder:
@@ -60,6 +77,7 @@ class Encoder:
         self._categorical = [f.name for f in schema.select("categorical")]
         self._salts = np.array([salt_of(name)[0] for name in self._lists + self._categorical], np.uint64)
         self._pair = [schema.fields.index(name) for name in schema.pair or ()]
+        self._respell = schema.respell
         self._fallbacks = np.arange(len(schema.fields)) + schema.embedded
         self._id_widths = [
             (f"{side}_ids", n) for side, context in SIDES.items() if (n := schema.id_width(context))
@@ -117,7 +135,7 @@ class Encoder:
             return Ids(self._salts, [], [])
         counts = list(map(len, values))
         joined = SEPARATOR.join(map(join, values))
-        keys = fingerprints(as_in_csv(joined) if self.schema.respell else joined, self._salts.repeat(counts))
+        keys = fingerprints(as_in_csv(joined) if self._respell else joined, self._salts.repeat(counts))
         return Ids(keys, counts, [np.fromiter(map(len, rows), np.int64) for rows in lists])
 
 

@@ -1,36 +1,38 @@
 """Fingerprints to table rows, through a cuckoo hash table in one flat array.
 
-A look-up reads at most two slots however many ids there are, and workers map the same file.
+A look-up reads two slots however many ids there are, and workers map the same file. A slot holds
+a row and the top 36 bits of its key, so an unseen id is taken for a known one once in 2^35 times.
 """
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from topslot.types import Ints, Keys
 
-_HALF = np.array(32, np.uint64)
+MOST_ROWS = 2**28 - 1
+
+_ROW_LIMIT = np.array(MOST_ROWS, np.uint64)
+_CHECK_BITS = ~_ROW_LIMIT
+_EMPTY = 2**64 - 1
 _SLOTS_PER_KEY = 2.3
 _MOVES = 500
 
 
 class Vocabulary:
-    """`table[0]` holds each slot's key and `table[1]` its row."""
-
-    def __init__(self, table: NDArray[np.int64]) -> None:
+    def __init__(self, table: Keys) -> None:
         self._table = table
-        self._keys, self._rows = table[0].view(np.uint64), table[1]
-        self._size = np.array(table.shape[1], np.uint64)
+        self._moduli = np.array([[len(table)], [len(table) - 1]], np.uint64)
 
     @classmethod
     def build(cls, keys: Keys, rows: Ints) -> Self:
         """Every key takes one of its two slots; whatever it pushes out moves to its other slot."""
-        size = int(len(keys) * _SLOTS_PER_KEY) + 16
+        size = int(len(keys) * _SLOTS_PER_KEY)
         while True:
-            size = (size + size // 50) | 1
-            vocabulary = cls(np.zeros((2, size), np.int64))
+            size += size // 50 + 16
+            vocabulary = cls(np.full(size, _EMPTY, np.uint64))
             first, second = vocabulary._slots(keys)
             owners = np.full(size, -1)
             homeless, slots = np.arange(len(keys)), first.copy()
@@ -41,10 +43,9 @@ class Vocabulary:
                 settled = owners[wanted] == homeless
                 homeless = np.concatenate([homeless[~settled], evicted[settled & (evicted >= 0)]])
                 if not len(homeless):
-                    vocabulary._keys[slots], vocabulary._rows[slots] = keys, rows
+                    vocabulary._table[slots] = keys & _CHECK_BITS | rows.astype(np.uint64)
                     return vocabulary
                 slots[homeless] = first[homeless] + second[homeless] - slots[homeless]
-            size += 2
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -53,14 +54,11 @@ class Vocabulary:
     def save(self, path: Path) -> None:
         np.save(path, self._table, allow_pickle=False)
 
-    def entries(self) -> tuple[Keys, Ints]:
-        taken = self._keys != 0
-        return self._keys[taken], self._rows[taken]
-
     def lookup(self, keys: Keys, fallback: Ints | int) -> NDArray[np.int64]:
-        first, second = self._slots(keys)
-        slots = np.where(self._keys.take(first) == keys, first, second)
-        return np.where(self._keys.take(slots) == keys, self._rows.take(slots), fallback)
+        found = self._table.take(self._slots(keys))
+        found ^= keys & _CHECK_BITS  # leaves just the row where the key matches, and a huge number elsewhere
+        rows = np.minimum(found[0], found[1])
+        return np.where(rows < _ROW_LIMIT, rows.view(np.int64), fallback)
 
-    def _slots(self, keys: Keys) -> tuple[NDArray[Any], NDArray[Any]]:
-        return (keys % self._size).view(np.int64), ((keys >> _HALF) % self._size).view(np.int64)
+    def _slots(self, keys: Keys) -> NDArray[np.int64]:
+        return (keys % self._moduli).view(np.int64)

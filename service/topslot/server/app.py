@@ -11,6 +11,7 @@ from topslot.api.engine import ENDPOINTS, Engine, Scored
 from topslot.api.responses import Problem
 from topslot.errors import RequestError
 from topslot.server.admission import Admission, Overloaded, Refusal
+from topslot.server.batching import SMALL_BODY_BYTES, Batcher
 from topslot.server.decisions import DecisionLog
 from topslot.server.follower import Follower
 from topslot.server.logs import logger
@@ -42,6 +43,7 @@ class App:
         )
         self._shadow = Shadow(settings, settings.shadow, tally) if settings.shadow else None
         self._admission = Admission(settings)
+        self._batcher = Batcher()
         self._routes = status_routes(settings, self.follower, tally)
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
         self._seconds = {name: tally.histogram("request_seconds", name) for name in ENDPOINTS}
@@ -59,7 +61,7 @@ class App:
                 return await self._routes(scope, receive, send)
             if scope["method"] != "POST":
                 raise Refusal(405, "use POST")
-            status, body = 200, self._answer(endpoint, await self._admission.read_body(scope, receive))
+            status, body = 200, await self._answer(endpoint, await self._admission.read_body(scope, receive))
         except Refusal as refusal:
             status, body = refusal.status, _encode(Problem(refusal.detail))
             self.tally.counts[
@@ -73,13 +75,18 @@ class App:
             self._seconds[endpoint].observe(time.perf_counter() - started)
         return None
 
-    def _answer(self, endpoint: str, body: bytes) -> bytes:
+    async def _answer(self, endpoint: str, body: bytes) -> bytes:
         engine = self.follower.engine  # read once, so that one version does the whole request
         if engine is None:
             raise Refusal(503, NOT_READY)
         self._admission.take_turn()
         try:
-            scored = engine.evaluate(endpoint, body)
+            arranged = engine.arrange(endpoint, body)
+            scored = (
+                await self._batcher.score(engine, arranged)
+                if len(body) <= SMALL_BODY_BYTES
+                else engine.score(arranged)
+            )
             answer = _encode(engine.answer(endpoint, scored))
         except (RequestError, msgspec.ValidationError) as error:
             raise Refusal(422, str(error)) from None

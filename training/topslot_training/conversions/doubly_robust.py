@@ -11,8 +11,8 @@ from topslot_training.conversions import estimators
 from topslot_training.conversions.task import Task
 from topslot_training.fitting.batches import Batch
 from topslot_training.fitting.loop import Plan
-from topslot_training.networks.outcome import OutcomeTower
 from topslot_training.fitting.step import Step
+from topslot_training.networks.outcome import OutcomeTower
 
 
 def _prediction_step(task: Task, tower: OutcomeTower, imputer: OutcomeTower) -> Step:

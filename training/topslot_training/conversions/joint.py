@@ -12,7 +12,7 @@ from topslot.features.encoder import list_names
 from topslot_training.conversions.task import Task, cross_entropy
 from topslot_training.fitting.batches import Batch
 from topslot_training.fitting.loop import Plan
-from topslot_training.networks.layers import Pairwise, Table, mean_of_list
+from topslot_training.networks.layers import Table, mean_of_list
 from topslot_training.networks.outcome import OutcomeTower
 
 _FACTORS = 8
@@ -37,7 +37,6 @@ class Observation(nn.Module):
         )
         self.factors = Table(len(job.encoding.fields), _FACTORS, rate=0.1, spread=0.01)
         self.factors.decay.copy_(_PRECISION / torch.tensor(job.encoding.counts).clamp(min=job.mean_weight))
-        self.pairwise = Pairwise(_FACTORS, linear=True)
         self.by_outcome = nn.Parameter(torch.full((2,), task.click_rate).logit())
         self.register_buffer("by_position", torch.tensor([0, *job.curve.table()[0]]))
 
@@ -48,7 +47,15 @@ class Observation(nn.Module):
         ]
         if self._columns:
             vectors.append(self.factors(torch.cat(ids, 1)[:, self._columns]))
-        logits = self.by_outcome + (self.pairwise(vectors) if vectors else 0)
+        logits: Tensor = self.by_outcome
+        if vectors:  # each id's first number is its own term, and all pairs of ids interact
+            each = torch.cat(vectors, 1)
+            logits = (
+                logits
+                + (each[..., 0].sum(1) + (each.sum(1).square().sum(1) - each.square().sum((1, 2))) / 2)[
+                    :, None
+                ]
+            )
         seen_if: Tensor = logits.sigmoid() * self.get_buffer("by_position")[batch.position, None]
         return seen_if.clamp(1e-6, 1 - 1e-6)
 

@@ -97,7 +97,7 @@ class Task:
     @torch.no_grad()
     def _shared(self, batch: Batch) -> Shared:
         found = self.click.represent(batch.inputs)
-        return share(batch.inputs, found, self.click.logit(found))
+        return share(self.click, batch.inputs, found, self.click.logit(found))
 
     def tower(self) -> OutcomeTower:
         """A fresh copy of the exact fit to the clicked rows, where every method starts."""

@@ -1,11 +1,11 @@
 """How much of a row's position can be read from Z_A by a fresh probe."""
 
+import polars as pl
+
 from topslot_training.fitting.loop import Plan, Stage
 from topslot_training.job import Job
 from topslot_training.methods.adversary import BiasNet
 from topslot_training.networks.click import ClickNetwork
-
-import polars as pl
 
 _PROBE_ROWS = 60_000
 _PROBE_EPOCHS = 12

@@ -39,8 +39,14 @@ class Step:
     def take(self, batch: Batch, total_weight: float, team: Team) -> None:
         """`total_weight` is the number of impressions in the whole log, which sets the priors' share."""
         loss = self.loss(batch)
-        tables = [table.weight for table in self._tables]
-        gradients = torch.autograd.grad(loss, self._dense + tables, allow_unused=True)
+        lookups = [
+            (table, squares, *lookup)
+            for table, squares in zip(self._tables, self._squares, strict=True)
+            for lookup in table.lookups
+        ]
+        gradients = torch.autograd.grad(
+            loss, self._dense + [found for *_, found in lookups], allow_unused=True
+        )
         dense = [
             torch.zeros_like(p) if g is None else g for p, g in zip(self._dense, gradients, strict=False)
         ]
@@ -53,13 +59,17 @@ class Step:
             torch._foreach_lerp_(
                 self._average, self._dense, (_AVERAGING + 1) / (int(self._taken) + _AVERAGING)
             )
-            for table, squares, sparse in zip(
-                self._tables, self._squares, gradients[len(dense) :], strict=True
-            ):
-                if sparse is not None:
+            for (table, squares, rows, found), gradient in zip(lookups, gradients[len(dense) :], strict=True):
+                if gradient is not None:
+                    rows = rows.flatten()
+                    prior = found.flatten(0, -2) * table.decay.index_select(0, rows)[:, None]
                     _update_rows(
-                        table, squares, *_from_all(team, sparse._indices()[0], sparse._values(), len(batch))
+                        table,
+                        squares,
+                        *_from_all(team, rows, prior.add_(gradient.flatten(0, -2), alpha=len(batch))),
                     )
+        for table in self._tables:
+            table.lookups.clear()
 
     @torch.no_grad()
     def settle(self) -> None:
@@ -89,7 +99,6 @@ class Step:
 
 def _update_rows(table: Table, squares: Tensor, rows: Tensor, gradients: Tensor) -> None:
     """`gradients` has one line for each look-up, on the scale of a sum of losses."""
-    gradients.addcmul_(table.weight.index_select(0, rows), table.decay.index_select(0, rows)[:, None])
     squares.index_add_(
         0, rows, torch.linalg.vector_norm(gradients, dim=1).square_(), alpha=1 / gradients.shape[1]
     )
@@ -106,9 +115,8 @@ def _mean_over(team: Team, gradients: list[Tensor]) -> list[Tensor]:
     return [part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True)]
 
 
-def _from_all(team: Team, rows: Tensor, gradients: Tensor, batch_size: int) -> tuple[Tensor, Tensor]:
+def _from_all(team: Team, rows: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
     """Every rank's look-ups and their gradients, so that every rank makes the same update."""
-    gradients = gradients * batch_size
     if team.size == 1:
         return rows, gradients
     counts = team.sum(np.eye(team.size, dtype=np.int64)[team.rank] * len(rows)).tolist()

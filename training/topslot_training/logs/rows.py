@@ -21,7 +21,6 @@ from topslot_training.config import Columns, Reading
 from topslot_training.logs import values
 from topslot_training.logs.files import LogFile
 
-
 FEATURE_TYPES = {"categorical": pl.UInt64(), "numeric": pl.Float64(), "list": pl.List(pl.UInt64)}
 
 

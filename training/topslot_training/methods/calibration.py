@@ -30,7 +30,7 @@ def calibrate(job: Job, network: ClickNetwork, rows: pl.DataFrame) -> None:
     def describe(batch: Batch) -> torch.Tensor:
         found = network.represent(batch.inputs)
         logits = network.logit(found), network.logit(found, calibrated=False)
-        return torch.cat([*logits, *found.signals], 1)
+        return torch.cat([*logits, *network.base.signals(found)], 1)
 
     described = job.apply(describe, rows)
     columns = described[:, 1:][:, np.append(True, is_number.numpy())]

@@ -13,6 +13,8 @@ from topslot_training.networks.layers import Inputs
 class PositionInput(Bypass):
     """The first layer's weights for a one-hot position."""
 
+    steers = True
+
     def __init__(self, ctrs: np.ndarray, width: int) -> None:
         super().__init__(ctrs)
         self.weights = nn.Embedding(len(ctrs), width)

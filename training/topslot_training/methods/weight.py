@@ -35,12 +35,12 @@ def train_with(job: Job, start: Fit, weight: float, rows: Rows) -> Plan[Fit]:
         return log_loss(network(batch.inputs, calibrated=False), batch.label)
 
     if job.searches and network.bypass.held and len(start.held_out):
-        network.base.embeddings.requires_grad_(False)
+        network.base.tables.embeddings.requires_grad_(False)
         steps = adversarial_steps(job, network, weight)
         yield Stage(
             "clicks, without embeddings", steps, rows, max(1, min(_LAYER_EPOCHS, _LAYER_ROWS // rows.count))
         )
-        network.base.embeddings.requires_grad_(True)
+        network.base.tables.embeddings.requires_grad_(True)
     steps = adversarial_steps(job, network, weight)
     stage = job.stage("clicks", steps, rows, start.held_out, losses)
     # An adversary raises the loss on logged rows by design, so that loss cannot say when to stop.
@@ -51,7 +51,7 @@ def train_with(job: Job, start: Fit, weight: float, rows: Rows) -> Plan[Fit]:
 def _try_weight(job: Job, plain: Fit, weight: float, rows: Rows) -> Plan[Fit]:
     """A copy of the network that had no adversary goes on for a short while against one."""
     network = deepcopy(plain.network)
-    network.base.embeddings.requires_grad_(not network.bypass.held)
+    network.base.tables.embeddings.requires_grad_(not network.bypass.held)
     steps = adversarial_steps(job, network, weight)
     yield Stage(f"weight {weight:g}", steps, rows, _TRIAL_EPOCHS)
     return replace(plain, network=network, steps=steps, notes=plain.notes | {"adversarial_weight": weight})

@@ -91,7 +91,7 @@ def _without_ids(job: Job, network: ClickNetwork, rows: pl.DataFrame, prior: lis
 
 def with_effects(job: Job, network: ClickNetwork, notes: dict[str, Any]) -> Iterator[pl.DataFrame]:
     """Each part of the log in time order, the held-out one last. The network's effects learn from it meanwhile."""
-    shared, table = job.encoding.schema.id_width(context=True), network.base.effects.cpu()
+    shared, table = job.encoding.schema.id_width(context=True), network.base.tables.effects.cpu()
     beliefs = Beliefs(table.numpy(), np.array(notes["effect_variances"]), job.encoding.fallbacks)
     # Beliefs keep no covariances between ids, so a log that is small enough is refitted from its start each time.
     start = beliefs.table.copy() if job.searches and job.log.rows <= _REFITTED_ROWS else None
@@ -110,7 +110,7 @@ def with_effects(job: Job, network: ClickNetwork, notes: dict[str, Any]) -> Iter
                 np.concatenate([p[0] for p in past]), Observations.join([p[1] for p in past]), rounds=3
             )
         if index == job.log.part_count:
-            network.base.effects = table.to(job.device)
+            network.base.tables.effects = table.to(job.device)
         sides = {"context_effects": before[:, :shared], "candidate_effects": before[:, shared:]}
         yield with_inputs(
             rows, {n: e.reshape(len(rows), 2 * e.shape[1]) for n, e in sides.items() if e.shape[1]}

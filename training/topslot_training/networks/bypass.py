@@ -27,6 +27,7 @@ class Bypass(nn.Module):
     """As it stands here it ignores position. `table[segment, slot]` is its input for each slot."""
 
     held: ClassVar[bool] = False
+    steers: ClassVar[bool] = False
     ctrs: Tensor
 
     def __init__(self, table: np.ndarray) -> None:

@@ -1,8 +1,8 @@
 """The click network: Base, Prediction and a Bypass.
 
-Base reads a row twice. Its *wide* half adds up a logit from each id's effect and the numbers; its
-*deep* half is a stack of layers over all of that and the embeddings. Together they are Z_A.
-Prediction turns the deep half into a correction of the wide logit.
+Base reads a row twice. Its *wide* half adds up a logit from each id's effect, the numbers and the
+dot products of all pairs of embeddings; its *deep* half is a stack of layers over the same inputs.
+Together they are Z_A. Prediction turns the deep half into a correction of the wide logit.
 """
 
 from typing import NamedTuple
@@ -10,84 +10,25 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from topslot.features.encoder import SIDES, list_names
-from topslot.features.schema import Schema
+from topslot.features.encoder import SIDES
 from topslot.types import Floats
 from topslot_training import config
 from topslot_training.encoding import Encoding
 from topslot_training.networks.bypass import Bypass
-from topslot_training.networks.layers import (
-    LOGIT_LIMIT,
-    Inputs,
-    Pairwise,
-    SplitLinear,
-    Table,
-    hidden_layers,
-    mean_of_list,
-    output_layer,
-    side_by_side,
-)
+from topslot_training.networks.layers import LOGIT_LIMIT, Inputs, SplitLinear, hidden_layers, output_layer
+from topslot_training.networks.sides import IdTables, Side
 
-_FALLBACK_SHARE = 0.02
-_EMBEDDING_RATE = 0.05
-_EMBEDDING_SPREAD = 0.01
 _CONTENT_LAYERS = (48, 24)
 
 
 class Representation(NamedTuple):
     deep: Tensor
     wide_logit: Tensor
-    signals: list[Tensor]
-    """The wide half's inputs, side by side: the effects and their certainty, then the numbers."""
+    vectors: list[Tensor]
+    """What Base was given: one for each side."""
 
     def z_a(self) -> Tensor:
         return torch.cat([self.deep.float(), self.wide_logit], 1)
-
-
-class Side(nn.Module):
-    """Which inputs one side has, and how wide they are."""
-
-    fallbacks: Tensor
-
-    def __init__(self, name: str, schema: Schema, with_effects: bool) -> None:
-        super().__init__()
-        context, lists = SIDES[name], schema.select("list")
-        self.name, self.ids = name, schema.id_width(context)
-        self.embedded = len(schema.select("categorical", context))
-        self.lists = {i: schema.embedded + i for i, f in enumerate(lists) if f.context == context}
-        numeric = schema.select("numeric", context)
-        self.numbers = [f.name for f in numeric] + [f.name for f in numeric if f.optional]
-        self.effects = self.ids if with_effects else 0
-        self.signals = 2 * self.effects + len(self.numbers)
-        first = schema.embedded + len(lists) + (0 if context else schema.id_width(True))
-        self.register_buffer("fallbacks", torch.arange(first, first + self.embedded), persistent=False)
-
-    def embed(self, inputs: Inputs, table: Table) -> list[Tensor]:
-        """[row, feature, embedding], or nothing if the side has no ids."""
-        parts = []
-        if self.embedded:
-            ids = inputs[f"{self.name}_ids"]
-            ids = ids if self.embedded == self.ids else ids[:, : self.embedded]
-            parts.append(table(self._or_fallback(ids, self.fallbacks)))
-        for index, fallback in self.lists.items():
-            tokens = self._or_fallback(inputs[list_names(index)[0]], fallback)
-            parts.append(mean_of_list(inputs, index, table(tokens))[:, None])
-        return [side_by_side(parts)] if parts else []
-
-    def _or_fallback(self, ids: Tensor, fallback: Tensor | int) -> Tensor:
-        """Rare ids lie above the fallback. In training a few others take it too, so that it is always trained."""
-        if self.training:
-            ids = ids.masked_fill(torch.rand(ids.shape, device=ids.device) < _FALLBACK_SHARE, 2**31)
-        return ids.minimum(fallback) if isinstance(fallback, Tensor) else ids.clamp(max=fallback)
-
-    def read(self, inputs: Inputs, effects: Tensor) -> list[Tensor]:
-        """Training rows bring the effects as they stood at the time; all others get the latest."""
-        parts = []
-        if self.effects:
-            known = inputs.get(f"{self.name}_effects")
-            latest = nn.functional.embedding(inputs[f"{self.name}_ids"], effects) if known is None else known
-            parts.append(latest.flatten(1))
-        return [*parts, inputs[f"{self.name}_numbers"]] if self.numbers else parts
 
 
 class Content(nn.Module):
@@ -116,29 +57,30 @@ class Content(nn.Module):
 
 
 class Base(nn.Module):
-    effects: Tensor
+    halves: Tensor
 
     def __init__(self, encoding: Encoding, embedding: int, hidden: list[int], with_effects: bool) -> None:
         super().__init__()
-        schema = encoding.schema
-        sides = [Side(name, schema, with_effects) for name in SIDES]
-        self.sides = [side for side in sides if side.embedded or side.lists or side.signals]
+        self.tables = IdTables(encoding, embedding, with_effects)
+        self.sides = [side for name in SIDES if (side := Side(name, encoding.schema, self.tables)).width]
         self._registered = nn.ModuleList(self.sides)
-        self.embeddings = Table(
-            schema.embedded + len(schema.fields), embedding, _EMBEDDING_RATE, _EMBEDDING_SPREAD
-        )
-        self.register_buffer("effects", torch.zeros(len(encoding.fields) * with_effects, 2), persistent=False)
-        self.wide = SplitLinear([side.signals for side in self.sides if side.signals], 1, zero=True)
+        self.wide = SplitLinear([side.signals.shape[1] for side in self.sides], 1, zero=True)
         self.wide.add(
             torch.tensor([x for s in self.sides for x in [1.0, 0.0] * s.effects + [0.0] * len(s.numbers)])
         )
         self.content: Content | None = None
-        self.pairwise = Pairwise(embedding, linear=not with_effects)
-        widths = [embedding * (side.embedded + len(side.lists)) + side.signals for side in self.sides]
-        self._sees_wide = bool(self.sides[-1].signals) and with_effects
-        widths[-1] += self._sees_wide
-        self.first, self.rest = SplitLinear(widths, hidden[0]), hidden_layers(hidden)
+        self.first, self.rest = (
+            SplitLinear([side.width for side in self.sides], hidden[0]),
+            hidden_layers(hidden),
+        )
+        self.from_wide = nn.Parameter(torch.empty(hidden[0], 1).uniform_(-0.1, 0.1))
+        self.register_buffer("halves", torch.tensor([[0.5]] * embedding + [[0.0]]), persistent=False)
+        self._first_order = float(not with_effects)
         self.half_precision = False
+
+    def signals(self, found: Representation) -> list[Tensor]:
+        """Side by side: each id's effect and its certainty, then the numbers."""
+        return [vector @ side.signals for side, vector in zip(self.sides, found.vectors, strict=True)]
 
     def is_number(self) -> Tensor:
         """Which of the signals are numbers, and not effects."""
@@ -155,20 +97,33 @@ class Base(nn.Module):
         )
 
     def forward(self, inputs: Inputs, steer: Tensor | None = None) -> Representation:
-        read = [side.read(inputs, self.effects) for side in self.sides]
-        signals = [side_by_side(parts) for parts in read if parts]
-        wide = self.wide(signals)
+        vectors = [side(inputs, self.tables) for side in self.sides]
+        sums = self._sums(vectors)
+        linear = sums[:, -1:]
         if self.content:
-            wide = wide + self.content(inputs)
-        embedded = [side.embed(inputs, self.embeddings) for side in self.sides]
-        parts = [[e.flatten(1) for e in vectors] + own for vectors, own in zip(embedded, read, strict=True)]
-        if self._sees_wide:
-            parts[-1].append((wide - self.wide.bias).detach())
-        with torch.autocast(wide.device.type, torch.bfloat16, enabled=self.half_precision and self.training):
-            deep = self.rest(self.first([side_by_side(side) for side in parts], steer).relu_())
-        if vectors := [e for side in embedded for e in side]:
-            wide = wide + self.pairwise(vectors)
-        return Representation(deep, wide, signals)
+            linear = linear + self.content(inputs)
+        with torch.autocast(sums.device.type, torch.bfloat16, enabled=self.half_precision and self.training):
+            first = self.first(vectors, steer)
+            if self.content:
+                first = torch.addmm(first, (linear - self.wide.bias).detach(), self.from_wide.T)
+            deep = self.rest(first.relu_())
+        return Representation(deep, torch.addmm(linear, sums * sums, self.halves), vectors)
+
+    def _sums(self, vectors: list[Tensor]) -> Tensor:
+        """The sum of the embeddings, then the wide logit's linear terms, in one product for each side.
+
+        All pairs' dot products add up to half of the sum's squared length, less the embeddings' own.
+        Where ids have no effects, an embedding's first number serves as one.
+        """
+        sums = nn.functional.pad(self.wide.bias, (self.tables.width, 0))
+        for side, weights, vector in zip(self.sides, self.wide.weights, vectors, strict=True):
+            linear = (
+                (side.signals * weights).sum(1, keepdim=True)
+                - side.squares / 2
+                + self._first_order * side.summed[:, :1]
+            )
+            sums = torch.addmm(sums, vector, torch.cat([side.summed, linear], 1))
+        return sums
 
 
 class Calibration(nn.Module):
@@ -209,7 +164,7 @@ class ClickNetwork(nn.Module):
             last = self.prediction(found.deep)
         logit: Tensor = self.output(last.float()) + found.wide_logit
         if self.calibration and calibrated and not self.training:
-            logit = self.calibration(logit, found.signals)
+            logit = self.calibration(logit, self.base.signals(found))
         return logit.clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
 
     def forward(self, inputs: Inputs, calibrated: bool = True) -> Tensor:

@@ -1,9 +1,7 @@
 """Building blocks for networks whose inputs come in a context side and a candidate side."""
 
 from collections.abc import Sequence
-from functools import reduce
 from itertools import pairwise
-from operator import add
 
 import torch
 from torch import Tensor, nn
@@ -28,10 +26,15 @@ class Table(nn.Module):
     def __init__(self, rows: int, width: int, rate: float, spread: float = 0.0) -> None:
         super().__init__()
         self.weight, self.rate = nn.Parameter(torch.empty(rows, width).normal_(0, spread)), rate
+        self.lookups: list[tuple[Tensor, Tensor]] = []
+        """Since the last step: the rows asked for, and the copies of them that gradients flow to."""
         self.register_buffer("decay", torch.zeros(rows), persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return nn.functional.embedding(rows, self.weight, sparse=True)
+        found = nn.functional.embedding(rows, self.weight.detach())
+        if self.training and self.weight.requires_grad and torch.is_grad_enabled():
+            self.lookups.append((rows, found.requires_grad_()))
+        return found
 
 
 class SplitLinear(nn.Module):
@@ -46,7 +49,8 @@ class SplitLinear(nn.Module):
     def forward(self, parts: Sequence[Tensor], onto: Tensor | None = None) -> Tensor:
         total = self.bias if onto is None else self.bias + onto
         for part, weight in zip(parts, self.weights, strict=True):
-            total = torch.addmm(total, part, weight.T)
+            if weight.shape[1]:
+                total = torch.addmm(total, part, weight.T)
         return total
 
     @torch.no_grad()
@@ -57,25 +61,6 @@ class SplitLinear(nn.Module):
         ):
             weight += change.to(weight)
         self.bias += bias
-
-
-class Pairwise(nn.Module):
-    """The sum of the dot products of all pairs of a row's embeddings: a factorisation machine.
-
-    With `linear`, a learned vector is among them, which gives every id an effect of its own.
-    """
-
-    def __init__(self, width: int, linear: bool) -> None:
-        super().__init__()
-        self.constant = nn.Parameter(torch.eye(width)[0]) if linear else None
-
-    def forward(self, sides: Sequence[Tensor]) -> Tensor:
-        """Each side is [row, feature, embedding]."""
-        total = reduce(add, (vectors.sum(1) for vectors in sides))
-        alone = reduce(add, (vectors.flatten(1).square().sum(1, keepdim=True) for vectors in sides))
-        partners = total if self.constant is None else total + 2 * self.constant
-        logit: Tensor = ((total * partners).sum(1, keepdim=True) - alone) * 0.5
-        return logit
 
 
 def hidden_layers(sizes: Sequence[int]) -> nn.Sequential:
@@ -89,10 +74,6 @@ def output_layer(width: int) -> nn.Linear:
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
-
-
-def side_by_side(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), 1)
 
 
 def mean_of_list(inputs: Inputs, index: int, vectors: Tensor) -> Tensor:

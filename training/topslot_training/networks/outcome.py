@@ -22,9 +22,9 @@ class Shared(NamedTuple):
     deep: Tensor
 
 
-def share(inputs: Inputs, found: Representation, logit: Tensor) -> Shared:
+def share(click: ClickNetwork, inputs: Inputs, found: Representation, logit: Tensor) -> Shared:
     ids = [inputs[name] for name in ("context_ids", "candidate_ids") if name in inputs]
-    return Shared(ids, [*found.signals, logit - _TYPICAL_LOGIT], found.deep)
+    return Shared(ids, [*click.base.signals(found), logit - _TYPICAL_LOGIT], found.deep)
 
 
 class OutcomeTower(nn.Module):
@@ -69,7 +69,7 @@ class Servable(nn.Module):
         logit = self.click.logit(found)
         outputs = {"pctr": self.click.bypass(logit.squeeze(1), inputs)}
         if self.tower:
-            rate = torch.sigmoid(self.tower(share(inputs, found, logit)))
+            rate = torch.sigmoid(self.tower(share(self.click, inputs, found, logit)))
             if self.grades:
                 outputs["expected_grade"] = self.grades[0] + (self.grades[1] - self.grades[0]) * rate
             else:

@@ -1,0 +1,168 @@
+"""What the benchmarks share: a work folder, peers' environments, timed commands and load on loopback."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+import httpx
+
+HERE = Path(__file__).resolve().parent
+WORK = Path(os.environ.get("BENCHMARK_WORK", HERE / ".work"))
+DATA = Path(os.environ.get("BENCHMARK_DATA", HERE.parent.parent / "shared"))
+TOPSLOT = [sys.executable, "-m", "topslot"]
+
+PEERS = {
+    "rivals": ["torch==2.13.0", "torch-rechub", "lightgbm", "polars", "pandas", "scikit-learn", "pyarrow"],
+    "mlserver": ["mlserver", "onnxruntime", "httptools", "uvloop", "orjson"],
+    "litserve": ["litserve", "onnxruntime", "numpy", "uvloop", "httptools"],
+    "bentoml": ["bentoml", "onnxruntime", "uvloop", "httptools"],
+    "clax": ["clax-models"],
+}
+os.environ |= {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "BENTOML_DO_NOT_TRACK": "True",
+    "DO_NOT_TRACK": "1",
+    "WANDB_MODE": "disabled",
+}
+WORK.mkdir(parents=True, exist_ok=True)
+
+_LUA = """
+local requests, turn = {}, 0
+function init(args)
+  for body in io.lines(args[1]) do
+    requests[#requests + 1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, body)
+  end
+end
+function request()
+  turn = turn % #requests + 1
+  return requests[turn]
+end
+function done(summary, latency)
+  local e = summary.errors
+  io.write(string.format('RESULT {"rate": %f, "p50": %f, "p99": %f, "requests": %d, "failed": %d}\\n',
+    summary.requests / summary.duration * 1e6, latency:percentile(50) / 1e3, latency:percentile(99) / 1e3,
+    summary.requests, e.connect + e.read + e.write + e.status + e.timeout))
+end
+"""
+
+
+def peer_bin(name):
+    """The bin folder of a peer's own environment, which is made on first use."""
+    folder = WORK / "environments" / name
+    if not folder.exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "-q", *PEERS[name]], check=True)
+    return folder / "bin"
+
+
+def on_core(core, command):
+    return ["taskset", "-c", str(core), *command]
+
+
+def timed(command, **options):
+    """Seconds, peak resident megabytes and stdout of a command."""
+    started = time.perf_counter()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **options) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(f"{command} failed")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024, output
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def running(command, url, **options):
+    """A server in a process group of its own, once `url` answers."""
+    with (WORK / "server.log").open("a") as log:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=log, stderr=log, start_new_session=True, **options
+        )
+    try:
+        deadline = time.monotonic() + 120
+        while not _answers(url):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise SystemExit(f"{command} did not start: see {log.name}")
+            time.sleep(0.1)
+        yield process
+    finally:
+        if process.poll() is None:
+            process.terminate()
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def _answers(url):
+    try:
+        return httpx.get(url, trust_env=False).is_success
+    except httpx.TransportError:
+        return False
+
+
+@contextmanager
+def topslot_server(models, *options, core=0):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [*TOPSLOT, "serve", "--models", models, "--port", port, *options]
+    with running(command if core is None else on_core(core, command), f"{url}/readyz") as process:
+        yield url, process
+
+
+def start_load(url, bodies, seconds, connections=8):
+    """wrk on the second core, going round the bodies of a file."""
+    (WORK / "bodies.lua").write_text(_LUA)
+    command = [
+        "wrk",
+        "-t1",
+        f"-c{connections}",
+        f"-d{seconds}s",
+        "--timeout",
+        "10s",
+        "-s",
+        WORK / "bodies.lua",
+        url,
+        "--",
+        bodies,
+    ]
+    return subprocess.Popen(on_core(1, command), stdout=subprocess.PIPE, text=True)
+
+
+def result_of(wrk):
+    return json.loads(re.search(r"RESULT (.*)", wrk.communicate()[0])[1])
+
+
+def load(url, bodies, seconds=3, connections=8):
+    found = result_of(start_load(url, bodies, seconds, connections))
+    if found["failed"]:
+        raise SystemExit(f"{found['failed']} requests to {url} failed")
+    return found
+
+
+def in_turns(targets, rounds=5):
+    """The median of several one-second runs for each (url, bodies). They take turns, so that a busy host slows all alike."""
+    runs = [{name: load(*target, seconds=1) for name, target in targets.items()} for _ in range(rounds)]
+    return {
+        name: {key: median(run[name][key] for run in runs) for key in ("rate", "p50", "p99")}
+        for name in targets
+    }
+
+
+def show(header, rows):
+    """A Markdown table."""
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()

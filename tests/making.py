@@ -1,0 +1,157 @@
+"""Logs, configs, models and servers for tests."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import numpy as np
+import polars as pl
+import torch
+
+from topslot_training.config import parse_config
+from topslot_training.export import torch_outputs
+from topslot_training.logs.files import find_files
+from topslot_training.logs.log import Log
+from topslot_training.networks.outcome import Servable
+from topslot_training.session import Session
+from topslot_training.simulation.feedback import CONFIG
+
+TOPSLOT = [sys.executable, "-m", "topslot"]
+CURVE = np.array([1, 0.6, 0.4, 0.28])
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def config_of(columns=None, **features):
+    sections = {
+        name: features.pop(name)
+        for name in ("training", "reading", "conversion", "network")
+        if name in features
+    }
+    return parse_config(
+        {"columns": {"click": "click", **(columns or {})}, "features": features, **sections}, "test"
+    )
+
+
+def market_config(**training):
+    return parse_config(tomllib.loads(CONFIG) | {"training": training}, "test")
+
+
+def shuffled_log(pages=5000, ads=20, seed=0, curve=CURVE):
+    """Random ads in random order. Ad i is clicked with probability `rate(i)` in the top slot."""
+    random, slots = np.random.default_rng(seed), len(curve)
+    ad, position = random.integers(ads, size=pages * slots), np.tile(np.arange(1, slots + 1), pages)
+    page = np.arange(pages).repeat(slots)
+    click = random.random(len(ad)) < rate(ad) * curve[position - 1]
+    return pl.DataFrame(
+        {
+            "request": page,
+            "time": 1_700_000_000 + 60 * page,
+            "ad": ad,
+            "position": position,
+            "click": click * 1,
+        }
+    )
+
+
+def rate(ad):
+    return 0.05 + 0.3 * (ad % 5) / 4
+
+
+SHUFFLED_COLUMNS = {name: name for name in ("request", "time", "ad", "position")}
+
+
+def read_log(source, config):
+    """`source` is a path or a frame."""
+    if not isinstance(source, pl.DataFrame):
+        return Log(find_files(source), config)
+    with tempfile.TemporaryDirectory() as folder:
+        source.write_parquet(f"{folder}/log.parquet")
+        return Log(find_files(folder), config)
+
+
+def session_of(source, config, seed=0):
+    return Session(read_log(source, config), seed, torch.device("cpu"))
+
+
+def fitted(source, config, method="adversarial", seed=0):
+    """A session, and a function from a frame of features to pctr. It skips the export, which is slow."""
+    session = session_of(source, config, seed)
+    fit, _ = session.fit_clicks(method)
+    session.finish(fit)
+    return session, lambda rows: outputs_of(session, Servable(fit.network), rows)["pctr"]
+
+
+def outputs_of(session, model, rows):
+    encoder = session.job.encoding.encoder
+    inputs = encoder.encode({f.name: list(rows[f.name]) for f in encoder.schema.features})
+    return torch_outputs(model, inputs | {"position_ctr": model.click.bypass.table[0, :1]})
+
+
+def clone_version(models, source, name):
+    """A second valid version, without training one."""
+    folder = Path(shutil.copytree(models / source, models / name, copy_function=shutil.copyfile))
+    edit_manifest(folder, version=name)
+    return folder
+
+
+def edit_manifest(folder, **fields):
+    path = folder / "manifest.json"
+    path.chmod(0o644)
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+def eventually(check, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not (found := check()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.05)
+    return found
+
+
+class Server:
+    def __init__(self, process, log):
+        self.process, self._log = process, log
+        self.port = eventually(lambda: self.events("listening"), 60)[0]["port"]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
+        self.get, self.post = self.client.get, self.client.post
+
+    def output(self):
+        return Path(self._log.name).read_text()
+
+    def events(self, name):
+        lines = (json.loads(line) for line in self.output().splitlines(keepends=True) if line.endswith("}\n"))
+        return [line for line in lines if line["event"] == name]
+
+    def metric(self, series):
+        lines = self.get("/metrics").text.splitlines()
+        return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(series))
+
+    def example(self, endpoint="rank"):
+        operation = self.get("/openapi.json").json()["paths"][f"/{endpoint}"]["post"]
+        return operation["requestBody"]["content"]["application/json"]["example"]
+
+
+@contextmanager
+def serving(models, **settings):
+    """The service as a real process, on a free loopback port."""
+    settings = {"models": models, "port": 0, "workers": 1, "drain_seconds": 0} | settings
+    variables = os.environ | {f"TOPSLOT_{name.upper()}": str(value) for name, value in settings.items()}
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen([*TOPSLOT, "serve"], stderr=log, env=variables) as process,
+    ):
+        try:
+            server = Server(process, log)
+            with server.client:
+                yield server
+        finally:
+            process.terminate()

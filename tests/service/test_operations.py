@@ -1,0 +1,167 @@
+"""Model changes, stress and monitoring, against real processes."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections import Counter
+
+import httpx
+import pytest
+
+from making import clone_version, edit_manifest, eventually, serving
+from topslot.server.admission import Admission, Overloaded
+from topslot.settings import Settings
+from topslot.versions.store import ModelStore
+
+
+def test_workers_follow_the_pointer_and_refuse_damage(models):
+    store = ModelStore(models)
+    first = store.current()
+    for name in ("good", "truncated", "newer"):
+        clone_version(models, first, name)
+    os.truncate(models / "truncated/model.onnx.data", 10)
+    edit_manifest(models / "newer", format=99)
+    with serving(models, workers=2) as server:
+        body = server.example()
+        store.promote("good")
+        eventually(lambda: server.metric('topslot_model_workers{method="adversarial",version="good"}') == 2)
+        for name, reason in (("truncated", "checksum"), ("newer", "upgrade topslot")):
+            store.promote(name)
+            refusals = eventually(
+                lambda name=name: [e for e in server.events("version refused") if e["version"] == name]
+            )
+            assert reason in refusals[0]["reason"]
+            assert server.post("/rank", json=body).json()["model"] == "good"
+        assert server.metric("topslot_model_refusals_total") >= 2
+        assert store.prune(keep=0) == [first]
+    with serving(models) as restarted:
+        assert restarted.get("/model").json()["version"] == "good"
+
+
+def test_it_waits_for_a_first_version(models):
+    version = (models / "current").read_text()
+    (models / "current").unlink()
+    with serving(models) as server:
+        assert [server.get(path).status_code for path in ("/healthz", "/readyz", "/openapi.json")] == [
+            200,
+            503,
+            200,
+        ]
+        assert server.post("/score", json={"candidates": []}).status_code == 503
+        (models / "current").write_text(version)
+        eventually(lambda: server.get("/readyz").status_code == 200)
+
+
+def test_connections_are_shared_counts_add_up_and_a_dead_worker_is_replaced(models, tmp_path):
+    with serving(models, workers=2, decision_log=tmp_path / "decisions") as server:
+        body = server.example()
+        body["candidates"][0]["features"] |= {"ad_id": "a secret id", "hist_ctr": None}
+        clients = [httpx.Client(base_url=server.url, trust_env=False) for _ in range(8)]
+        assert all(client.post("/rank", json=body).status_code == 200 for client in clients)
+        assert server.metric('topslot_requests_total{endpoint="rank",status="200"}') == 8
+        assert server.metric("topslot_pctr_count") == 16
+        assert server.metric('topslot_feature_unseen_total{feature="ad_id"}') == 8
+        assert server.metric('topslot_feature_missing_total{feature="hist_ctr"}') == 8
+        assert [len(file.read_text().splitlines()) for file in (tmp_path / "decisions").iterdir()] == [4, 4]
+        os.kill(server.events("version loaded")[0]["pid"], signal.SIGKILL)
+        eventually(lambda: len(server.events("version loaded")) == 3, 30)
+        assert server.metric('topslot_requests_total{endpoint="rank",status="200"}') == 8
+        assert "secret" not in server.output()
+
+
+def test_the_key_guards_all_but_the_health_checks(models):
+    with serving(models, api_key="sesame") as server:
+        paths = ["/healthz", "/readyz", "/model", "/metrics", "/openapi.json", "/score"]
+        assert [server.get(path).status_code for path in paths] == [200, 200, 401, 401, 401, 401]
+        keys = [{"authorization": "Bearer sesame"}, {"x-api-key": "sesame"}, {"x-api-key": "sesam"}]
+        assert [server.get("/model", headers=key).status_code for key in keys] == [200, 200, 401]
+        assert "sesame" not in server.output()
+
+
+def test_a_slow_client_holds_nothing_up_and_sigterm_drains(models):
+    with serving(models, read_timeout_seconds=2) as server:
+        body = json.dumps(server.example()).encode()
+        head = b"POST /rank HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n" % len(body)
+        with socket.create_connection(("127.0.0.1", server.port), 10) as stalled:
+            stalled.sendall(head)
+            assert server.post("/rank", content=body).status_code == 200
+            assert stalled.recv(100) == b""
+        with socket.create_connection(("127.0.0.1", server.port), 10) as midway:
+            midway.sendall(head + body[:10])
+            server.metric("topslot")  # by its end the worker has begun that request
+            server.process.terminate()
+            eventually(lambda: server.events("draining"))
+            midway.sendall(body[10:])
+            assert midway.recv(100).startswith(b"HTTP/1.1 200")
+        assert server.process.wait(10) == 0
+
+
+def test_a_turn_sheds_what_it_cannot_reach_in_time(tmp_path):
+    async def turns():
+        admission = Admission(Settings(models=tmp_path, max_wait_ms=1e-6))
+        for _ in range(2):
+            for _ in range(16):
+                admission.take_turn()
+            with pytest.raises(Overloaded):
+                admission.take_turn()
+            await asyncio.sleep(0)
+
+    asyncio.run(turns())
+
+
+def test_overload_gets_503_with_retry_after(models):
+    with serving(models, max_wait_ms=1e-6) as server:
+        worker, body = server.events("version loaded")[0]["pid"], json.dumps(server.example()).encode()
+        clients = [socket.create_connection(("127.0.0.1", server.port), 10) for _ in range(40)]
+        server.metric("topslot")  # by its end the worker has every connection
+        os.kill(worker, signal.SIGSTOP)
+        for client in clients:
+            client.sendall(
+                b"POST /rank HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
+            )
+        os.kill(worker, signal.SIGCONT)
+        answers = [client.recv(4096) for client in clients]
+        assert Counter((answer[9:12], b"retry-after" in answer) for answer in answers) == {
+            (b"200", False): 16,
+            (b"503", True): 24,
+        }
+        assert server.metric("topslot_shed_total") == 24
+        assert server.post("/rank", content=body).status_code == 200
+
+
+def test_a_shadow_version_shows_in_metrics_only(models):
+    current = ModelStore(models).current()
+    clone_version(models, current, "shadow")
+    with serving(models, shadow="shadow", shadow_share=1) as server:
+        assert server.post("/rank", json=server.example()).json()["model"] == current
+        eventually(lambda: server.metric('topslot_shadow_requests_total{result="scored"}') == 1)
+        assert server.metric("topslot_shadow_pctr_ratio_sum") == pytest.approx(2)
+
+
+def test_the_decision_log_rotates_whole_records(models, tmp_path):
+    with serving(models, decision_log=tmp_path / "log", decision_log_bytes=1, explore=1) as server:
+        body = {key: value for key, value in server.example().items() if key != "request_id"}
+        answers = []
+        for _ in range(2):
+            answers.append(server.post("/rank", content=json.dumps(body, indent=2)).json())
+            eventually(lambda: server.metric('topslot_decisions_total{result="written"}') == len(answers))
+    records = sorted(
+        (json.loads(file.read_text()) for file in (tmp_path / "log").iterdir()), key=lambda r: r["time"]
+    )
+    assert [(r["request"], r["response"], len(r["pctr"])) for r in records] == [
+        (body, answer, 2) for answer in answers
+    ]
+    assert answers[0]["randomized"] and answers[0]["request_id"] != answers[1]["request_id"]
+    assert [(ad["price"], ad["propensity"]) for ad in answers[0]["ranked"]] == [(0.05, 0.5)] * 2
+
+
+def test_the_service_loads_no_training_library():
+    code = "import sys, topslot.cli, topslot.server.worker; topslot.cli.build_parser(); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert not {"torch", "polars", "scipy"} & set(loaded)

@@ -1,0 +1,69 @@
+import json
+
+import onnx
+import pytest
+
+from making import FIXTURES, clone_version, edit_manifest
+from topslot.cli import main
+from topslot.errors import RequestError, VersionError
+from topslot.scorer import Scorer
+from topslot.versions.store import ModelStore
+
+
+def test_promote_rollback_and_prune(models, capsys):
+    store = ModelStore(models)
+    first = store.current()
+    for name in "abcd":
+        clone_version(models, first, name)
+    for action in (["promote", "a"], ["promote", "b"], ["promote", "c"], ["rollback"], ["list", "--json"]):
+        main(["models", *action, "--models", str(models)])
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["current"] == "b"
+    in_use = Scorer.load(models, first)
+    assert store.prune(keep=1) == ["c"]
+    del in_use
+    assert store.prune(keep=1) == [first]
+    assert store.rollback() == "a"
+    with pytest.raises(VersionError, match="nothing to roll back to"):
+        store.rollback()
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.onnx.data", "vocabulary.npy", "manifest.json"])
+def test_a_damaged_version_is_not_promoted(models, name):
+    current = ModelStore(models).current()
+    path = clone_version(models, current, "damaged") / name
+    path.write_bytes(path.read_bytes()[:-5] + b"oops!")
+    with pytest.raises(SystemExit, match=name):
+        main(["models", "promote", "damaged", "--models", str(models)])
+    assert ModelStore(models).current() == current
+
+
+def test_probe_rows_catch_a_changed_pin(models, trained):
+    edit_manifest(models / trained.manifest.version, position_ctrs=[0.5, 0.1, 0.1, 0.1])
+    with pytest.raises(VersionError, match="probe rows"):
+        Scorer.load(models)
+
+
+def test_a_failed_write_leaves_nothing(models):
+    before = sorted(models.iterdir())
+    with pytest.raises(OSError, match="full"), ModelStore(models).draft() as (_, folder):
+        (folder / "manifest.json").write_text("half")
+        assert len(ModelStore(models).versions()) == 1
+        raise OSError("the disk is full")
+    assert sorted(models.iterdir()) == before
+
+
+def test_the_graph_has_the_bypass_input_and_no_paths(trained):
+    graph = onnx.load(trained.folder / "model.onnx", load_external_data=False).graph
+    assert "position_ctr" in [value.name for value in graph.input]
+    assert [value.name for value in graph.output] == ["pctr", "pcvr"]
+    assert b"topslot_training" not in (trained.folder / "model.onnx").read_bytes()
+
+
+def test_a_version_of_format_1_still_scores():
+    scorer = Scorer.load(FIXTURES / "models")
+    scores = scorer.score({"ad": ["0", 4, "new"], "price": [1.0, None, 2.5]}, {"words": ["red", "shoes"]})
+    assert scores["pctr"].tolist() == pytest.approx(
+        json.loads((FIXTURES / "scores.json").read_text()), abs=1e-6
+    )
+    with pytest.raises(RequestError, match="takes lists"):
+        scorer.score({"ad": ["0"], "price": [1.0]}, {"words": "red"})

@@ -1,0 +1,81 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from making import CURVE, SHUFFLED_COLUMNS, config_of, market_config, session_of, shuffled_log
+from topslot_training.curve.contests import within_cells
+from topslot_training.simulation.feedback import simulate
+from topslot_training.simulation.settings import MarketSettings
+
+CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"])
+
+
+def curve_of(frame, config=CONFIG):
+    return session_of(frame, config).job.curve
+
+
+def test_contests_by_hand():
+    rows = pl.DataFrame({"position": [1, 2], "weight": [30.0, 10.0], "label": [0.2, 0.1]})
+    np.testing.assert_allclose(within_cells(rows, pl.lit(0), 2).wins, [[0, 0.75], [1.5, 0]])
+
+
+@pytest.mark.parametrize(
+    ("settings", "source"),
+    [
+        ({"random_share": 0}, "movement"),
+        ({"random_share": 0, "update_minutes": 20}, "movement"),
+        ({"random_share": 0.1}, "pooled"),
+        ({"random_share": 0.25, "private": 1.0}, "randomized"),
+        ({"random_share": 0, "users": "baseline"}, "movement"),
+    ],
+)
+def test_the_curve_survives_a_feedback_loop(settings, source):
+    simulation = simulate(MarketSettings(pages=40_000, keywords=150, base_ctr=0.1, **settings))
+    curve = curve_of(simulation.log, market_config())
+    assert (curve.identifiable, curve.source) == (True, source)
+    np.testing.assert_allclose(curve.table()[0], simulation.curve, rtol=0.12)
+
+
+def test_a_log_in_which_no_ad_moves_is_not_identifiable():
+    curve = curve_of(simulate(MarketSettings(pages=5000, keywords=100, frozen=True)).log, market_config())
+    assert (curve.identifiable, curve.source) == (False, "features")
+    assert curve.positions[3].high > 1.25 * curve.positions[3].low
+
+
+def test_intervals_cover_the_truth():
+    points = [p for seed in range(30) for p in curve_of(shuffled_log(2500, seed=seed)).positions[1:]]
+    assert np.mean([p.low <= CURVE[p.position - 1] <= p.high for p in points]) >= 0.88
+    assert np.mean([p.high / p.low for p in points]) < 1.5
+
+
+def test_thin_positions_are_smoothed():
+    truth = np.arange(1, 41) ** -0.8
+    frame = shuffled_log(400, curve=truth).with_columns(random=True)
+    curve = curve_of(frame, CONFIG.changed("columns", randomized="random"))
+    np.testing.assert_allclose(curve.table()[0], truth, rtol=0.35)
+
+
+def test_counts_and_down_sampling_give_the_same_curve():
+    frame = shuffled_log(40_000)
+    counts = frame.group_by("ad", "position").agg(pl.col("click").sum(), views=pl.len())
+    counted = curve_of(
+        counts, config_of({"ad": "ad", "position": "position", "impressions": "views"}, categorical=["ad"])
+    )
+    kept = frame.filter((pl.col("click") > 0) | (np.random.default_rng(1).random(len(frame)) < 0.05))
+    sampled = curve_of(kept.with_columns(w=20 - 19 * pl.col("click")), CONFIG.changed("columns", weight="w"))
+    np.testing.assert_allclose(counted.table()[0], CURVE, rtol=0.05)
+    np.testing.assert_allclose(sampled.table()[0], CURVE, rtol=0.12)
+
+
+def test_segments_get_curves_only_where_they_differ():
+    config = config_of(
+        SHUFFLED_COLUMNS | {"segment": "device"}, categorical=["ad", "device"], context=["device"]
+    )
+    desktop = shuffled_log(8000).with_columns(device=pl.lit("desktop"))
+    for mobile_curve, expected in ((CURVE**2, ["desktop", "mobile"]), (CURVE, [])):
+        mobile = shuffled_log(8000, seed=1, curve=mobile_curve).with_columns(
+            pl.col("request") + 8000, device=pl.lit("mobile")
+        )
+        curve = curve_of(pl.concat([desktop, mobile]), config)
+        assert list(curve.segments) == expected
+        np.testing.assert_allclose(curve.table()[-1], mobile_curve, rtol=0.2)
