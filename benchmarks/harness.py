@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -166,3 +167,25 @@ def show(header, rows):
     for row in [header, ["---"] * len(header), *rows]:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
+
+
+def rival(**orders):
+    """Peak megabytes, and what peers/rechub.py answers."""
+    command = [peer_bin("rivals") / "python", HERE / "peers/rechub.py", json.dumps(orders, default=str)]
+    with (WORK / "rival.log").open("w") as log:
+        _, megabytes, output = timed(command, stderr=log)
+    return megabytes, json.loads(output.splitlines()[-1])
+
+
+def train(log, config, *options, launcher=TOPSLOT):
+    """Into a new folder. Returns it, the seconds, the peak megabytes and the command's JSON."""
+    models = Path(tempfile.mkdtemp(prefix="models-", dir=WORK))
+    seconds, megabytes, output = timed(
+        [*launcher, "train", log, "--config", config, "--models", models, "--json", *options]
+    )
+    return models, seconds, megabytes, json.loads(output)
+
+
+def epoch_rate(result):
+    stages = result["training"]["stages"]
+    return sum(stage["rows"] for stage in stages) / sum(stage["seconds"] for stage in stages)

@@ -72,8 +72,8 @@ def test_the_other_losses_by_hand():
     assert (
         -entire_space_losses(torch.full((2,), 0.2), logit, seen, outcome)
     ).exp().tolist() == pytest.approx([0.1, 0.9])
-    assert agreed_loss([logit, logit], torch.ones(2)).item() == pytest.approx(2 * np.log(2))
-    assert agreed_loss([logit, logit + 3], torch.ones(2)).item() == 0
+    assert agreed_loss([logit, logit], [logit, logit], torch.ones(2)).item() == pytest.approx(2 * np.log(2))
+    assert agreed_loss([logit, logit + 3], [logit], torch.ones(2)).item() == 0
     assert estimators.snips(
         Errors(ERROR, GUESS, torch.tensor([1.0, 1, 0]), CHANCE, torch.ones(3))
     ).item() == pytest.approx(10.25 / 11.25)

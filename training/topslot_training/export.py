@@ -20,13 +20,14 @@ from topslot_training.encoding import Encoding
 from topslot_training.fitting.batches import tensors
 from topslot_training.networks.outcome import Servable
 from topslot_training.networks.pruning import prune
+from topslot_training.randomness import stream
 
 _CHECKED_ROWS = (1, 2, 1000)
 
 
 def sample_inputs(encoder: Encoder, values: dict[str, list[Any]], rows: int, shared: bool = False) -> Arrays:
     """Rows drawn from some values of each feature. With `shared`, the context is one row."""
-    random = np.random.default_rng(rows)
+    random = stream("checks", rows)
     return encoder.encode(
         {
             f.name: [

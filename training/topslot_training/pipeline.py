@@ -14,7 +14,7 @@ from topslot.scorer import Scorer
 from topslot.versions.manifest import Manifest, read_manifest
 from topslot.versions.store import ModelStore
 from topslot_training.config import Config, load_config
-from topslot_training.conversions.table import DEFAULT_CONVERSION_METHOD
+from topslot_training.conversions.table import default_method
 from topslot_training.conversions.task import Task
 from topslot_training.fitting.checkpoints import Checkpoints
 from topslot_training.gate import objection
@@ -55,7 +55,7 @@ def train(
     """Add a version to `models`. Under torchrun every rank calls this, and all but the first get None."""
     config, store = load_config(config), ModelStore(models)
     check_request(config, [method], [conversion_method] if conversion_method else [], seed)
-    conversion_method = (conversion_method or DEFAULT_CONVERSION_METHOD) if config.outcome else None
+    conversion_method = (conversion_method or default_method(config)) if config.outcome else None
     place = pick_device(device)
     store.root.mkdir(parents=True, exist_ok=True)
     earlier = Earlier(store.folder(), config, method) if warm_start else None

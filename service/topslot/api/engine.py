@@ -95,15 +95,17 @@ class Engine:
                 page = auction.shuffle(page, body.reserve, self.random)
             chances = auction.propensities(page, share).tolist()
         winners = page.winners
+        top_pctr, *outcomes = _in_order({name: column[winners].tolist() for name, column in outputs.items()})
         response.ranked += map(
             Ranked,
             map(name_of, winners.tolist()),
             range(1, len(winners) + 1),
+            top_pctr,
             chain(self._at_slots(scored, winners[: len(curve)], curve).tolist(), repeat(None)),
             (values * pctr)[winners].tolist(),
             page.prices.tolist(),
+            *outcomes,
             chances,
-            *_in_order({name: column[winners].tolist() for name, column in outputs.items()}),
         )
         for reason, losers in page.dropped.items():
             response.dropped += map(Dropped, map(name_of, losers.tolist()), repeat(reason))
@@ -120,7 +122,7 @@ class Engine:
 
 
 def _in_order(outputs: dict[str, list[float]]) -> list[Any]:
-    """The outputs as the last positional fields of a Score or a Ranked."""
+    """Every possible output, in the order that a Score and a Ranked have them."""
     return [outputs.get(name, repeat(UNSET)) for name in ("pctr", "pcvr", "expected_grade")]
 
 

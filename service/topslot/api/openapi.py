@@ -47,9 +47,6 @@ def describe(document: dict[str, Any], manifest: Manifest | None, max_candidates
     (problem, *schemas), components = msgspec.json.schema_components(
         [Problem, *requests, ScoreResponse, RankResponse], ref_template="#/components/schemas/{name}"
     )
-    components["Ranked"]["required"] = [
-        key for key in components["Ranked"]["required"] if key != "propensity"
-    ]
 
     def content(schema: Any, **more: Any) -> dict[str, Any]:
         return {"content": {"application/json": {"schema": schema, **more}}}

@@ -28,13 +28,13 @@ class ScoreResponse(Struct, gc=False):
 class Ranked(Struct, gc=False):
     id: Id
     position: int
+    pctr: float
     position_pctr: float | None
     score: float
     price: float
-    propensity: float | UnsetType
-    pctr: float
     pcvr: float | UnsetType = UNSET
     expected_grade: float | UnsetType = UNSET
+    propensity: float | UnsetType = UNSET
 
 
 class Dropped(Struct, gc=False):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from topslot_training.config import Config
 from topslot_training.conversions import doubly_robust, esmm, imputation, joint, tri_training, weighting
 from topslot_training.conversions.task import Task
 from topslot_training.fitting.loop import Plan
@@ -19,4 +20,8 @@ CONVERSION_METHODS: dict[str, Callable[[Task], Plan[OutcomeTower]]] = {
     "tri-training": tri_training.tri_training,
     "esmm": esmm.esmm,
 }
-DEFAULT_CONVERSION_METHOD = "dr-jl"
+
+
+def default_method(config: Config) -> str:
+    """Weighting pays only where the propensities know something that the features do not."""
+    return "snips" if config.columns.propensity or config.conversion.random_sample else "naive"

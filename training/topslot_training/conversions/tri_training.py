@@ -1,5 +1,8 @@
 """Two debiased towers label the rows on which they agree, and a third learns from them (Saito 2020)."""
 
+from copy import deepcopy
+
+import torch
 from torch import Tensor, nn
 
 from topslot_training.conversions.doubly_robust import dr_jl
@@ -12,19 +15,25 @@ from topslot_training.networks.outcome import OutcomeTower
 _AGREEMENT = 0.05
 
 
-def agreed_loss(logits: list[Tensor], weight: Tensor) -> Tensor:
-    """The first two are the labellers'. Rows on which they differ are left out, and that may be all."""
-    first, second = (logit.detach().sigmoid() for logit in logits[:2])
+def agreed_loss(labellers: list[Tensor], logits: list[Tensor], weight: Tensor) -> Tensor:
+    """Rows on which the two labellers' logits differ are left out, and that may be all of them."""
+    first, second = (logit.sigmoid() for logit in labellers)
     kept = weight * ((first - second).abs() <= _AGREEMENT)
-    return sum(kept @ cross_entropy(logit, first) for logit in logits) / kept.sum().clamp(min=1e-12)
+    losses = torch.stack([cross_entropy(logit, first) for logit in logits]).sum(0)
+    return kept @ losses / kept.sum().clamp(min=1e-12)
 
 
 def tri_training(task: Task) -> Plan[OutcomeTower]:
-    served = task.tower()
-    towers = nn.ModuleList([(yield from ips(task)), (yield from dr_jl(task)), served])
+    pair, served = [(yield from ips(task)), (yield from dr_jl(task))], task.tower()
+    labellers: list[OutcomeTower] = []
 
     def loss(batch: Batch) -> Tensor:
-        return agreed_loss([tower(task.shared(batch)) for tower in towers], batch.weight) / task.click_rate
+        shared = task.shared(batch)
+        labels, logits = ([tower(shared) for tower in towers] for towers in (labellers, [*pair, served]))
+        return agreed_loss(labels, logits, batch.weight) / task.click_rate
 
-    yield task.stage("tri-training", task.step(loss, towers))
+    stage = task.stage("tri-training", task.step(loss, nn.ModuleList([*pair, served])))
+    for _ in range(stage.epochs):
+        labellers[:] = [deepcopy(tower).requires_grad_(False) for tower in pair]
+        yield stage.once()
     return served

@@ -12,6 +12,7 @@ import polars as pl
 from scipy import sparse
 
 from topslot.types import Floats, Ints
+from topslot_training.randomness import stream
 
 _NEAR_LAGS = (1, 2, 3, 4)
 _FAR_LAGS = (8, 16, 32, 64, 128, 256)
@@ -92,7 +93,7 @@ def after_moves(rows: pl.DataFrame, slots: int, pilot: Floats) -> Contests:
     stride = np.quantile(views, 0.99)  # after down-sampling, one kept row stands for many
     lags = np.array(_NEAR_LAGS + _FAR_LAGS)
     used = np.maximum(len(_NEAR_LAGS), lags.searchsorted(total / stride / _ROWS_PER_FAR_LAG, "right"))
-    since = ends - views - first + stride * np.random.default_rng(0).uniform(0.01, 0.99, len(views))
+    since = ends - views - first + stride * stream("lags").uniform(0.01, 0.99, len(views))
     hit = np.flatnonzero(clicks)
     closing, real = np.zeros((slots, slots)), []
     for index, lag in enumerate(lags * stride):

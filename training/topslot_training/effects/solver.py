@@ -13,6 +13,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
 from topslot.types import Floats, Ints
+from topslot_training.randomness import stream
 
 _PRIOR_VARIANCE = 0.1
 _FEW_WEIGHTS = 100
@@ -114,17 +115,23 @@ def fit_with_variances(
 ) -> tuple[Floats, Floats]:
     """Weights, and the prior variance of each group of them that makes the rows most likely.
 
+    The design's last column must be the intercept.
+
     This is MacKay's rule: a group's variance is its sum of squares over the number of its weights
     that the data determines. That number is a trace, estimated from one vector of random signs.
     """
     sizes = np.bincount(groups, minlength=max(fixed, default=0) + 1)
     variances = np.full(len(sizes), _PRIOR_VARIANCE)
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), len(rows.label))
+    signs = stream("signs").choice(np.array([-1, 1], np.float32), len(rows.label))
     weights = echo = None
     for done in range(rounds + 1):
         variances[list(fixed)] = list(fixed.values())
         prior = (1 / variances[groups]).astype(np.float32)
         weights, information = fit(design, rows, prior, weights, rounds=1 if done else 3, steps=16)
+        for field in np.unique(design.fields):  # conjugate gradients are slow to move a common level
+            members = np.flatnonzero(design.fields == field)
+            weights[-1] += (level := weights[members].mean())
+            weights[members] -= level
         if done < rounds:
             noise = design.back(signs * np.sqrt(information))
             echo = design.solve(information, prior, noise, 16, echo)

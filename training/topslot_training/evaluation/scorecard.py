@@ -38,7 +38,7 @@ def leave_one_out(by_group: Floats) -> Floats:
 
 def interval(estimates: Floats) -> dict[str, float | None]:
     """The jackknife: `estimates` holds the full estimate, then one without each group."""
-    error = _T_95 * np.sqrt((GROUPS - 1) * estimates[1:].var())
+    error = _T_95 * np.sqrt((GROUPS - 1) * estimates[1:].var()) if np.isfinite(estimates).all() else np.nan
     ends = {"value": estimates[0], "low": estimates[0] - error, "high": estimates[0] + error}
     return {name: finite(value) for name, value in ends.items()}
 
@@ -94,8 +94,7 @@ class Scorecard:
     def summary(self) -> dict[str, Any]:
         if not self.rows:
             return {"rows": 0}
-        with np.errstate(invalid="ignore"):
-            intervals = {name: interval(values) for name, values in self.estimates().items()}
+        intervals = {name: interval(values) for name, values in self.estimates().items()}
         by_score = self._bins.sum(1)
         deciles = ((by_score[0].cumsum() - by_score[0] / 2) * 10 / by_score[0].sum()).astype(int).clip(0, 9)
         by_decile = np.array([np.bincount(deciles, sums, 10) for sums in by_score])

@@ -15,6 +15,7 @@ from topslot_training.logs.log import PART_ROWS
 from topslot_training.logs.rows import as_lists
 from topslot_training.logs.spool import Spool, regroup
 from topslot_training.networks.layers import Inputs
+from topslot_training.randomness import stream
 from topslot_training.team import Team
 
 _INPUT, _LIST = "input:", "list:"
@@ -88,7 +89,7 @@ class Rows:
 
     def __init__(self, frames: Iterable[pl.DataFrame], count: int, team: Team, seed: int) -> None:
         self.parts, self._team = max(1, -(-count // (PART_ROWS * team.size))), team
-        random = np.random.default_rng([seed, team.rank])
+        random = stream("parts", seed, team.rank)
         self._spool: Spool = regroup(
             map(team.deal, frames), lambda rows: random.integers(self.parts, size=len(rows)), self.parts
         )

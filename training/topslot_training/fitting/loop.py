@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +12,7 @@ from topslot_training.fitting.batches import Rows
 from topslot_training.fitting.checkpoints import Checkpoints
 from topslot_training.fitting.step import Step
 from topslot_training.progress import bar, say
+from topslot_training.randomness import stream
 from topslot_training.team import Team
 
 Result = TypeVar("Result")
@@ -92,13 +92,12 @@ class Trainer:
 
     def _epoch(self, stage: Stage, state: list[Tensor]) -> None:
         done, started = stage.progress, time.perf_counter()
-        seeds = [self.seed, done.epoch]
-        order = np.random.default_rng(seeds).permutation(stage.rows.parts).tolist()
+        order = stream("order", self.seed, done.epoch).permutation(stage.rows.parts).tolist()
         for step in stage.steps:
             step.module.train()
         with bar(f"{stage.name}, epoch {done.epoch + 1}", stage.rows.count) as progress:
             for part in order[done.part :]:
-                random = np.random.default_rng([*seeds, part, self.team.rank])
+                random = stream("batches", self.seed, done.epoch, part, self.team.rank)
                 torch.manual_seed(int(random.integers(2**62)))
                 for batch in stage.rows.batches(
                     part, stage.batch_size or self.batch_size, random, self.device

@@ -11,6 +11,7 @@ from topslot_training.networks.layers import Table
 from topslot_training.team import Team
 
 _LAYER_PRECISION = 7.0
+_WARM_UP_STEPS = 30
 _AVERAGING = 3
 _ADAGRAD_START = 0.01
 
@@ -22,7 +23,7 @@ class Step:
     """
 
     def __init__(self, loss: Callable[[Batch], Tensor], module: nn.Module, rate: float = 6e-3) -> None:
-        self.loss, self.module = loss, module
+        self.loss, self.module, self._rate = loss, module, rate
         self._tables = [m for m in module.modules() if isinstance(m, Table) and m.weight.requires_grad]
         sparse = {id(table.weight) for table in self._tables}
         dense = {name: p for name, p in module.named_parameters() if p.requires_grad and id(p) not in sparse}
@@ -54,6 +55,8 @@ class Step:
             for parameter, gradient in zip(self._dense, _mean_over(team, dense), strict=True):
                 parameter.grad = gradient
             self._adam.param_groups[0]["weight_decay"] = _LAYER_PRECISION / total_weight
+            for group in self._adam.param_groups:
+                group["lr"] = self._rate * min(1, (int(self._taken) + 1) / _WARM_UP_STEPS)
             self._adam.step()
             self._taken += 1
             torch._foreach_lerp_(

@@ -9,18 +9,29 @@ from topslot.features.schema import Kind
 from topslot_training.config import Config, parse_config
 from topslot_training.inspection.profile import Profile
 
-_NAMES = {
-    "click": r"(is_|was_|has_|n_|num_)?click(ed|s)?(_bool|_flag|_count)?|label|y|target|rated",
-    "impressions": r"(n_|num_)?(impressions?|imps|views|shows)(_count)?",
-    "position": r"(ad_|slot_|display_)?(position|pos|rank|slot)(_index|_number|_no)?",
-    "request": r"(request|req|auction|page|pageview|page_view|srch|search|display|serp|impression|session)(_?id)?",
-    "time": r"(event_|request_|log_|impression_)?(time_?stamp|date_?time|time|ts)(_\w+)?|created_at|date|day|dt",
-    "ad": r"(ad|creative|item|product|prop|doc|document|listing|offer|banner)(_?id)?",
-    "query": r"(query|search_term|search_query|keyword|kw)(_?id|_text)?",
-    "randomized": r"(is_)?(random|randomi[sz]ed|shuffled|explore|exploration)(_bool|_flag)?",
-    "weight": r"(sample_|row_|sampling_)?weight",
-    "conversion": r"(is_|has_)?(conversions?|converted|conv|purchased?|booking|booked|install(ed)?|liked)(_bool|_flag)?",
-    "propensity": r"propensity",
+_NAMES = {  # the surer patterns first
+    "click": [r"(is_|was_|has_|n_|num_)?click(ed|s)?(_bool|_flag|_count)?", "label|y|target|rated"],
+    "impressions": [r"(n_|num_)?(impressions?|imps|views|shows)(_count)?"],
+    "position": [
+        r"(ad_|slot_|display_)?(position|pos)(_index|_number|_no)?",
+        r"(ad_)?(slot|rank)(_index|_number|_no)?",
+    ],
+    "request": [
+        r"(request|req|auction|srch|search|serp|display|page_?view)(_?id)?",
+        r"(page|impression|session)_?id",
+    ],
+    "time": [
+        r"(event_|request_|log_|impression_)?(time_?stamp|date_?time|time|ts)(_ms|_s|_utc)?",
+        "created_at|date|day|dt",
+    ],
+    "ad": [r"ad(_?id)?", r"(creative|item|product|prop|doc|document|listing|offer|banner)(_?id)?"],
+    "query": [r"(search_)?(query|term)(_?id|_text)?", r"(keyword|kw)(_?id|_text)?"],
+    "randomized": [r"(is_)?(random|randomi[sz]ed|shuffled|explore|exploration)(_bool|_flag)?"],
+    "weight": [r"(sample_|row_|sampling_)?weight"],
+    "conversion": [
+        r"(is_|has_)?(conversions?|converted|conv|purchased?|booking|booked|install(ed)?|liked)(_bool|_flag)?"
+    ],
+    "propensity": ["propensity"],
 }
 _FITS: dict[str, Callable[[Profile], bool]] = {
     "click": lambda p: p.whole and p.low >= 0,
@@ -82,13 +93,15 @@ def _plain(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()).strip("_")
 
 
+def _named_like(part: str, name: str) -> bool:
+    return any(re.fullmatch(pattern, _plain(name)) for pattern in _NAMES[part])
+
+
 def _best_match(part: str, profiles: list[Profile]) -> str | None:
-    """Names earlier in the pattern are surer."""
-    for pattern in re.split(r"\|(?![^()]*\))", _NAMES[part]):
-        found = [p for p in profiles if re.fullmatch(pattern, _plain(p.name)) and _FITS.get(part, bool)(p)]
-        if found:
-            return min(found, key=lambda p: pattern.find(_plain(p.name).removesuffix("_id")) % 1000).name
-    return None
+    fitting = [p.name for p in profiles if _FITS.get(part, bool)(p)]
+    return next(
+        (name for pattern in _NAMES[part] for name in fitting if re.fullmatch(pattern, _plain(name))), None
+    )
 
 
 def guess_columns(profiles: dict[str, Profile], everywhere: set[str]) -> Guess:
@@ -131,13 +144,11 @@ def _unusable(profile: Profile) -> str | None:
     if profile.distinct + bool(profile.gaps) < 2:
         return "it never varies"
     named_like = [
-        part
-        for part in ("click", "position", "conversion", "impressions")
-        if re.fullmatch(_NAMES[part], name)
+        part for part in ("click", "position", "conversion", "impressions") if _named_like(part, name)
     ]
     if named_like or re.fullmatch(_AFTERWARDS, name):
         return "by its name, it is a bid, or is known only after the auction"
-    if profile.times and (not profile.numeric or re.fullmatch(_NAMES["time"], name)):
+    if profile.times and (not profile.numeric or _named_like("time", name)):
         return "it is a time"
     counts_rows = profile.whole and profile.high - profile.low == profile.rows - 1
     if (_kind(profile) == "categorical" or counts_rows) and profile.distinct > 0.95 * profile.rows:

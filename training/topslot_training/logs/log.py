@@ -16,6 +16,7 @@ from topslot_training.logs.files import LogFile
 from topslot_training.logs.rows import RowReader
 from topslot_training.logs.spool import Spool, regroup
 from topslot_training.progress import bar, say
+from topslot_training.randomness import stream
 from topslot_training.team import ALONE, Team
 
 PART_ROWS = 200_000
@@ -74,7 +75,7 @@ class Log:
     def _read(self, reader: RowReader, after: float | None) -> Iterator[pl.DataFrame]:
         """Ranks take whole files, or batches in turn where there are too few files to go round."""
         team, by_file = self.team, len(self.files) >= self.team.size
-        random = np.random.default_rng(team.rank)
+        random = stream("draws", team.rank)
         with bar("reading") as progress:
             for file in self.files[team.rank :: team.size] if by_file else self.files:
                 for rows in reader.read(file):

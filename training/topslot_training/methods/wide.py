@@ -24,6 +24,7 @@ from topslot_training.logs.rows import feature_column
 from topslot_training.networks.click import ClickNetwork, Content
 
 _REFITTED_ROWS = 1_000_000
+_REPETITION = {"unit": 0.04, "ad": 0.02}
 _DRIFT = 0.8
 _FEWEST_REPEATS = 100
 
@@ -51,11 +52,25 @@ def find_counters(job: Job, rows: pl.DataFrame) -> set[str]:
     return counters
 
 
+def _novelty(job: Job, rows: pl.DataFrame) -> pl.Series | float:
+    """Weights with a mean of 1. An ad's thousandth row repeats its own quirks, and says little about the numbers."""
+    if "ad" not in rows:
+        return 1.0
+    views = rows.select(unit_of(rows), "ad", "weight")
+    earlier = sum(
+        share * (pl.col("weight").cum_sum().over(key) - pl.col("weight"))
+        for key, share in _REPETITION.items()
+    )
+    novelty = views.select(1 / (1 + earlier * job.log.clicks.sum() / job.total_weight)).to_series()
+    return (novelty * views["weight"].sum() / novelty.dot(views["weight"])).cast(pl.Float32)
+
+
 def fit_numbers(job: Job, network: ClickNetwork) -> Plan[dict[str, Any]]:
     """Fit what the numbers say on the latest rows. Returns the counters, and how much each field's ids differ."""
     base = network.base
     raw = job.log.latest(SEARCH_ROWS if job.searches else SEARCH_ROWS // 3)
     counters, rows = find_counters(job, raw), job.encoded(raw, network.bypass)
+    novelty = _novelty(job, raw)
     del raw
     static = np.array([name not in counters for side in base.sides for name in side.numbers], np.bool_)
     if static.any() and job.searches:
@@ -68,7 +83,13 @@ def fit_numbers(job: Job, network: ClickNetwork) -> Plan[dict[str, Any]]:
             )
 
         step = Step(lambda batch: batch.mean(losses(batch)), content, rate=1e-2)
-        yield job.stage("numbers", [step], job.shuffled(rows), job.held_out(network.bypass), losses)
+        yield job.stage(
+            "numbers",
+            [step],
+            job.shuffled(rows.with_columns(pl.col("weight") * novelty)),
+            job.held_out(network.bypass),
+            losses,
+        )
         content.requires_grad_(False)
     ids, numbers = matrices(inputs_of(rows), len(rows))
     start = [*[0.0] * len(static), base.wide.bias.item()]
@@ -112,6 +133,11 @@ def with_effects(job: Job, network: ClickNetwork, notes: dict[str, Any]) -> Iter
         if index == job.log.part_count:
             network.base.tables.effects = table.to(job.device)
         sides = {"context_effects": before[:, :shared], "candidate_effects": before[:, shared:]}
-        yield with_inputs(
-            rows, {n: e.reshape(len(rows), 2 * e.shape[1]) for n, e in sides.items() if e.shape[1]}
-        )
+        inputs = {name: e.reshape(len(rows), 2 * e.shape[1]) for name, e in sides.items() if e.shape[1]}
+        if notes["counters"]:
+            inputs["earliness"] = np.full(len(rows), _earliness(index, job.log.part_count), np.float32)
+        yield with_inputs(rows, inputs)
+
+
+def _earliness(index: int, last: int) -> float:
+    return float(np.log((last + 2) / (index + 2)))

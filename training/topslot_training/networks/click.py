@@ -68,6 +68,7 @@ class Base(nn.Module):
         self.wide.add(
             torch.tensor([x for s in self.sides for x in [1.0, 0.0] * s.effects + [0.0] * len(s.numbers)])
         )
+        self.early = SplitLinear([side.signals.shape[1] for side in self.sides], 1, zero=True)
         self.content: Content | None = None
         self.first, self.rest = (
             SplitLinear([side.width for side in self.sides], hidden[0]),
@@ -107,7 +108,13 @@ class Base(nn.Module):
             if self.content:
                 first = torch.addmm(first, (linear - self.wide.bias).detach(), self.from_wide.T)
             deep = self.rest(first.relu_())
-        return Representation(deep, torch.addmm(linear, sums * sums, self.halves), vectors)
+        found = Representation(deep, torch.addmm(linear, sums * sums, self.halves), vectors)
+        if "earliness" in inputs:
+            # Early in a log the effects know little and a counter knows more. That must not be carried into serving.
+            return found._replace(
+                wide_logit=found.wide_logit + inputs["earliness"][:, None] * self.early(self.signals(found))
+            )
+        return found
 
     def _sums(self, vectors: list[Tensor]) -> Tensor:
         """The sum of the embeddings, then the wide logit's linear terms, in one product for each side.

@@ -31,9 +31,10 @@ class Table(nn.Module):
         self.register_buffer("decay", torch.zeros(rows), persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
-        found = nn.functional.embedding(rows, self.weight.detach())
-        if self.training and self.weight.requires_grad and torch.is_grad_enabled():
-            self.lookups.append((rows, found.requires_grad_()))
+        if not (self.training and self.weight.requires_grad and torch.is_grad_enabled()):
+            return nn.functional.embedding(rows, self.weight)
+        found = nn.functional.embedding(rows, self.weight.detach()).requires_grad_()
+        self.lookups.append((rows, found))
         return found
 
 
@@ -47,11 +48,11 @@ class SplitLinear(nn.Module):
         self.bias = nn.Parameter(torch.empty(out).uniform_(-limit, limit))
 
     def forward(self, parts: Sequence[Tensor], onto: Tensor | None = None) -> Tensor:
-        total = self.bias if onto is None else self.bias + onto
+        total: Tensor = self.bias
         for part, weight in zip(parts, self.weights, strict=True):
             if weight.shape[1]:
                 total = torch.addmm(total, part, weight.T)
-        return total
+        return total if onto is None else total + onto
 
     @torch.no_grad()
     def add(self, weights: Tensor, bias: float = 0.0) -> None:

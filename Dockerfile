@@ -1,0 +1,31 @@
+# The last stage is the serving image. `--target training` builds the one that has torch.
+# Any Debian-like base with Python 3.11 or newer and its venv module will do.
+ARG BASE=python:3.11-slim-bookworm
+
+FROM ${BASE} AS service-build
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md ./
+COPY service service
+COPY training training
+RUN python3 -m venv /opt/topslot && /opt/topslot/bin/pip install --no-cache-dir -c constraints.txt .
+
+FROM service-build AS training-build
+RUN /opt/topslot/bin/pip install --no-cache-dir -c constraints.txt ".[train]"
+
+FROM ${BASE} AS runtime
+RUN useradd --uid 10001 --create-home topslot && install -d -o topslot /models
+ENV PATH=/opt/topslot/bin:$PATH PYTHONDONTWRITEBYTECODE=1 TOPSLOT_MODELS=/models
+USER 10001
+WORKDIR /home/topslot
+ENTRYPOINT ["topslot"]
+
+FROM runtime AS training
+COPY --from=training-build /opt/topslot /opt/topslot
+
+FROM runtime AS serving
+COPY --from=service-build /opt/topslot /opt/topslot
+ENV TOPSLOT_HOST=0.0.0.0 TOPSLOT_PORT=8000
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=3s --start-period=30s \
+    CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['TOPSLOT_PORT'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+CMD ["serve"]
