@@ -89,9 +89,7 @@ def free_port():
 def running(command, url, **options):
     """A server in a process group of its own, once `url` answers."""
     with (WORK / "server.log").open("a") as log:
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=log, stderr=log, start_new_session=True, **options
-        )
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, start_new_session=True, **options)
     try:
         deadline = time.monotonic() + 120
         while not _answers(url):
@@ -154,12 +152,9 @@ def load(url, bodies, seconds=3, connections=8):
 
 
 def in_turns(targets, rounds=5):
-    """The median of several one-second runs for each (url, bodies). They take turns, so that a busy host slows all alike."""
+    """Medians of one-second runs of each (url, bodies). They take turns, so that a busy host slows all alike."""
     runs = [{name: load(*target, seconds=1) for name, target in targets.items()} for _ in range(rounds)]
-    return {
-        name: {key: median(run[name][key] for run in runs) for key in ("rate", "p50", "p99")}
-        for name in targets
-    }
+    return {name: {key: median(run[name][key] for run in runs) for key in ("rate", "p50", "p99")} for name in targets}
 
 
 def show(header, rows):

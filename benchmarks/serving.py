@@ -44,9 +44,7 @@ def plain_network():
         folder.mkdir()
         example = torch.zeros(3, 10, dtype=torch.int64), torch.zeros(3, 4)
         shapes = [{0: torch.export.Dim.DYNAMIC}] * 2
-        torch.onnx.export(
-            Plain().eval(), example, folder / "plain.onnx", dynamic_shapes=shapes, verbose=False
-        )
+        torch.onnx.export(Plain().eval(), example, folder / "plain.onnx", dynamic_shapes=shapes, verbose=False)
         layout = {
             "context": [*workload.CONTEXT],
             "candidate": [*workload.CANDIDATE],
@@ -100,12 +98,8 @@ def peer(name, models, port):
         "parallel_workers": 0,
         "debug": False,
     }
-    (folder / "settings.json").write_text(
-        json.dumps(settings | {"metrics_endpoint": None, "gzip_enabled": False})
-    )
-    (folder / "model-settings.json").write_text(
-        json.dumps({"name": "ctr", "implementation": "mlserver_model.Model"})
-    )
+    (folder / "settings.json").write_text(json.dumps(settings | {"metrics_endpoint": None, "gzip_enabled": False}))
+    (folder / "model-settings.json").write_text(json.dumps({"name": "ctr", "implementation": "mlserver_model.Model"}))
     return (
         [peer_bin("mlserver") / "mlserver", "start", folder],
         {},
@@ -118,8 +112,7 @@ def peer(name, models, port):
 def network_alone(models, size):
     engine = Engine(Scorer.load(models), Settings(models=models))
     inputs = [
-        engine.evaluate("score", body).inputs
-        for body in workload.bodies(as_columns, size).read_bytes().splitlines()
+        engine.evaluate("score", body).inputs for body in workload.bodies(as_columns, size).read_bytes().splitlines()
     ]
     started = time.perf_counter()
     for encoded in inputs:
@@ -148,23 +141,17 @@ def main():
             url = f"http://127.0.0.1:{(port := free_port())}"
             command, variables, ready, path, form = peer(name, models, port)
             variables |= {"PEER_NETWORK": str(plain_network()), "PYTHONPATH": str(HERE / "peers")}
-            stack.enter_context(
-                running(on_core(0, command), url + ready, env=os.environ | variables, cwd=WORK)
-            )
+            stack.enter_context(running(on_core(0, command), url + ready, env=os.environ | variables, cwd=WORK))
             targets[name] = url + path, form, False
         by_size = [
             in_turns(
-                {
-                    name: (url, workload.bodies(form, size, bids))
-                    for name, (url, form, bids) in targets.items()
-                },
+                {name: (url, workload.bodies(form, size, bids)) for name, (url, form, bids) in targets.items()},
                 args.rounds,
             )
             for size in args.sizes
         ]
     rows = [
-        [name, *("{rate:,.0f} ({p50:.2f}, {p99:.2f})".format(**found[name]) for found in by_size)]
-        for name in targets
+        [name, *("{rate:,.0f} ({p50:.2f}, {p99:.2f})".format(**found[name]) for found in by_size)] for name in targets
     ]
     rows.append(["topslot's graph alone", *(f"{network_alone(models, size):,.0f}" for size in args.sizes)])
     print("Requests a second (p50, p99 in ms)\n")

@@ -21,14 +21,24 @@ def per_call(work, calls):
 def main():
     log = workload.log(ROWS)
     models, seconds, megabytes, result = train(log, workload.config())
-    their_megabytes, theirs = rival(
-        log=log, categorical=[*workload.CONTEXT, *workload.CANDIDATE], numeric=workload.NUMBERS
-    )
     rates = [
         ("topslot, the epoch", epoch_rate(result), megabytes),
         ("topslot, the whole command", ROWS / seconds, megabytes),
-        ("torch-rechub, the epoch", ROWS / theirs["seconds"], their_megabytes),
     ]
+    for fused in (False, True):
+        peak, theirs = rival(
+            log=log,
+            categorical=[*workload.CONTEXT, *workload.CANDIDATE],
+            numeric=workload.NUMBERS,
+            fused=fused,
+        )
+        rates.append(
+            (
+                f"torch-rechub, the epoch, {'fused' if fused else 'default'} Adam",
+                ROWS / theirs["seconds"],
+                peak,
+            )
+        )
     show(
         ["", "Rows a second", "Peak MB"],
         [[name, f"{rate:,.0f}", f"{peak:,.0f}"] for name, rate, peak in rates],
@@ -50,10 +60,7 @@ def main():
         ],
         "evaluate": ["evaluate", log, "--models", models],
     }
-    rows = [
-        [name, f"{ROWS / timed([*TOPSLOT, *command])[0]:,.0f} rows a second"]
-        for name, command in commands.items()
-    ]
+    rows = [[name, f"{ROWS / timed([*TOPSLOT, *command])[0]:,.0f} rows a second"] for name, command in commands.items()]
     rows.append(["`--help`", f"{per_call(timed, [[*TOPSLOT, '--help']] * 5):.2f} s"])
     rows.append(["Loading and verifying a version", f"{per_call(Scorer.load, [models] * 3):.2f} s"])
     scorer = Scorer.load(models)

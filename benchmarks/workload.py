@@ -15,9 +15,7 @@ _FILE_ROWS = 1_000_000
 
 
 def id_counts(ids):
-    return {
-        name: size if size > 1 else max(2, int(size * ids)) for name, size in (CONTEXT | CANDIDATE).items()
-    }
+    return {name: size if size > 1 else max(2, int(size * ids)) for name, size in (CONTEXT | CANDIDATE).items()}
 
 
 def rows(count, ids=1_000_000, seed=0, start=0):
@@ -51,9 +49,7 @@ def log(count, ids=1_000_000):
     if not folder.exists():
         folder.mkdir()
         for start in range(0, count, _FILE_ROWS):
-            rows(min(_FILE_ROWS, count - start), ids, start=start).write_parquet(
-                folder / f"{start:010}.parquet"
-            )
+            rows(min(_FILE_ROWS, count - start), ids, start=start).write_parquet(folder / f"{start:010}.parquet")
     return folder
 
 
@@ -103,8 +99,7 @@ def as_columns(context, ads, bids=False):
     bid = columns.pop("bid")
     return {
         "context": context,
-        "candidates": {"id": list(map(str, range(len(ads)))), "features": columns}
-        | ({"bid": bid} if bids else {}),
+        "candidates": {"id": list(map(str, range(len(ads)))), "features": columns} | ({"bid": bid} if bids else {}),
     }
 
 
@@ -128,20 +123,13 @@ def as_tensors(context, ads, bids=False):
         ),
         ("numbers", "FP32", [len(ads), len(NUMBERS)], ads[NUMBERS].to_numpy().ravel().tolist()),
     ]
-    return {
-        "inputs": [
-            dict(zip(["name", "datatype", "shape", "data"], tensor, strict=True)) for tensor in tensors
-        ]
-    }
+    return {"inputs": [dict(zip(["name", "datatype", "shape", "data"], tensor, strict=True)) for tensor in tensors]}
 
 
 def bodies(form, candidates, bids=False, **options):
     """A file with one body a line."""
     path = WORK / f"bodies-{form.__name__}-{candidates}-{bids}-{'-'.join(map(str, options.values()))}"
     if not path.exists():
-        lines = (
-            json.dumps(form(*request, bids), separators=(",", ":"))
-            for request in requests(candidates, **options)
-        )
+        lines = (json.dumps(form(*request, bids), separators=(",", ":")) for request in requests(candidates, **options))
         path.write_text("\n".join(lines))
     return path

@@ -31,13 +31,9 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 def config_of(columns=None, **features):
     sections = {
-        name: features.pop(name)
-        for name in ("training", "reading", "conversion", "network")
-        if name in features
+        name: features.pop(name) for name in ("training", "reading", "conversion", "network") if name in features
     }
-    return parse_config(
-        {"columns": {"click": "click", **(columns or {})}, "features": features, **sections}, "test"
-    )
+    return parse_config({"columns": {"click": "click", **(columns or {})}, "features": features, **sections}, "test")
 
 
 def market_config(**training):
@@ -97,9 +93,7 @@ def outputs_of(session, model, rows):
 
 def clone_version(models, source, name):
     """A second valid version, without training one."""
-    folder = Path(shutil.copytree(models / source, models / name, copy_function=shutil.copyfile))
-    edit_manifest(folder, version=name)
-    return folder
+    return Path(shutil.copytree(models / source, models / name, copy_function=shutil.copyfile))
 
 
 def edit_manifest(folder, **fields):

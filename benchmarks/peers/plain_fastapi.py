@@ -25,9 +25,7 @@ class Response(BaseModel):
     scores: list[Score]
 
 
-if models := os.environ.get(
-    "PEER_TOPSLOT_MODELS"
-):  # topslot's own encoder and graph, behind the plain handler
+if models := os.environ.get("PEER_TOPSLOT_MODELS"):  # topslot's own encoder and graph, behind the plain handler
     from topslot.scorer import Scorer
 
     scorer = Scorer.load(models)

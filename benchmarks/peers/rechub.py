@@ -32,11 +32,7 @@ def network(kind, sizes, numeric):
     layers = {"dims": [256, 128, 64], "dropout": 0.0, "activation": "relu"}
     if kind == "DCNv2":
         return DCNv2(dense + sparse, 2, layers)
-    return (
-        DeepFM(dense + sparse, sparse, layers)
-        if kind == "DeepFM"
-        else WideDeep(dense, dense + sparse, layers)
-    )
+    return DeepFM(dense + sparse, sparse, layers) if kind == "DeepFM" else WideDeep(dense, dense + sparse, layers)
 
 
 def batches(frame, label, shuffle):
@@ -55,7 +51,7 @@ def epoch(orders):
     log = pl.read_parquet(orders["log"])
     (encoded,), sizes = encode([log], orders["categorical"], orders["numeric"])
     trainer = CTRTrainer(
-        network("WideDeep", sizes, orders["numeric"]), optimizer_params={"lr": 1e-3, "fused": True}
+        network("WideDeep", sizes, orders["numeric"]), optimizer_params={"lr": 1e-3, "fused": orders["fused"]}
     )
     started = time.perf_counter()
     trainer.train_one_epoch(batches(encoded, log["click"].to_numpy(), True))
@@ -71,14 +67,10 @@ def predictions(orders):
     if orders["model"] == "LightGBM":
         import lightgbm
 
-        data = lightgbm.Dataset(
-            train.to_numpy(), label[:cut], categorical_feature=list(range(len(categorical)))
-        )
+        data = lightgbm.Dataset(train.to_numpy(), label[:cut], categorical_feature=list(range(len(categorical))))
         settings = {"objective": "binary", "learning_rate": 0.05, "verbose": -1}
         stop = [lightgbm.early_stopping(20, verbose=False)]
-        model = lightgbm.train(
-            settings, data, 1000, [data.create_valid(held.to_numpy(), label[cut:])], callbacks=stop
-        )
+        model = lightgbm.train(settings, data, 1000, [data.create_valid(held.to_numpy(), label[cut:])], callbacks=stop)
         return model.predict(rows.to_numpy()).tolist()
     import torch
     from torch_rechub.trainers import CTRTrainer

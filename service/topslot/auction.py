@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from topslot.types import Floats, Ints
+from topslot.types import Bools, Floats, Ints
 
 Pricing = Literal["gsp", "vcg", "first_price"]
 Reason = Literal["below_reserve", "same_advertiser", "no_slot"]
@@ -74,12 +74,10 @@ def _best_first(scores: Floats, ids: Sequence[str | int]) -> Ints:
     return order
 
 
-def _first_of_each(advertisers: list[Hashable]) -> np.ndarray:
+def _first_of_each(advertisers: list[Hashable]) -> Bools:
     """A candidate that names no advertiser competes with nobody."""
     firsts: dict[Hashable, int] = {}
-    return np.array(
-        [name is None or firsts.setdefault(name, i) == i for i, name in enumerate(advertisers)], bool
-    )
+    return np.array([name is None or firsts.setdefault(name, i) == i for i, name in enumerate(advertisers)], bool)
 
 
 def _vcg(below: Floats, quality: Floats, curve: Floats, reserve: float) -> Floats:
@@ -96,7 +94,7 @@ def _vcg(below: Floats, quality: Floats, curve: Floats, reserve: float) -> Float
 def shuffle(allocation: Allocation, reserve: float, random: np.random.Generator) -> Allocation:
     """Fill the same slots at random from the eligible. No bid won them, so they cost the reserve."""
     order, slots = random.permutation(allocation.eligible), len(allocation.winners)
-    dropped = allocation.dropped | {"no_slot": order[slots:]}
+    dropped: dict[Reason, Ints] = {**allocation.dropped, "no_slot": order[slots:]}
     return Allocation(order[:slots], np.full(slots, reserve), allocation.eligible, dropped)
 
 

@@ -46,9 +46,7 @@ def _serve(args: argparse.Namespace) -> None:
     from topslot.settings import Settings
 
     try:
-        settings = Settings(
-            **{name: value for name in SERVE_OPTIONS if (value := getattr(args, name)) is not None}
-        )
+        settings = Settings(**{name: value for name in SERVE_OPTIONS if (value := getattr(args, name)) is not None})
     except ValidationError as error:
         raise ConfigError(f"{explain(error)} (each setting is an option or a TOPSLOT_* variable)") from error
     serve(settings)
@@ -121,9 +119,7 @@ def _add_models(verbs: Any) -> None:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="topslot", description="Debiased click-through-rate scoring for ad servers."
-    )
+    parser = argparse.ArgumentParser(prog="topslot", description="Debiased click-through-rate scoring for ad servers.")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
     import_module("topslot_training.cli").add_verbs(verbs)  # it needs the `train` extra only once a verb runs
     _add_models(verbs)

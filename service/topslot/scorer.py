@@ -77,9 +77,7 @@ class Scorer:
         """Open a version in a models folder, by default the current one."""
         return cls(ModelStore(models).folder(version))
 
-    def score(
-        self, candidates: Mapping[str, Sequence[Any]], context: Mapping[str, Any] | None = None
-    ) -> Arrays:
+    def score(self, candidates: Mapping[str, Sequence[Any]], context: Mapping[str, Any] | None = None) -> Arrays:
         """`pctr`, and `pcvr` if the model has it, for candidates given as one column a feature."""
         sizes = {len(column) for column in candidates.values()}
         if len(sizes) != 1:
@@ -138,12 +136,8 @@ class Scorer:
             return None
         column = self.manifest.encoder.select("categorical", context=True)
         index = [f.name for f in column].index(curve.segment)
-        rows = {
-            name: values[:1] * len(curve.segments) for name, values in self.manifest.probe.columns.items()
-        }
-        return index, self.encoder.encode(rows | {curve.segment: list(curve.segments)})["context_ids"][
-            :, index
-        ]
+        rows = {name: values[:1] * len(curve.segments) for name, values in self.manifest.probe.columns.items()}
+        return index, self.encoder.encode(rows | {curve.segment: list(curve.segments)})["context_ids"][:, index]
 
     def _segment_of(self, inputs: Arrays) -> Ints:
         assert self._segments

@@ -6,9 +6,7 @@ from hypothesis import strategies as st
 from topslot.auction import Rules, propensities, run_auction, shuffle
 
 money = st.sampled_from([0, 0.5, 1, 2]) | st.floats(0.001, 10)
-bidders = st.lists(
-    st.tuples(money, st.sampled_from([0.1, 0.2]) | st.floats(0.001, 1)), min_size=1, max_size=7
-)
+bidders = st.lists(st.tuples(money, st.sampled_from([0.1, 0.2]) | st.floats(0.001, 1)), min_size=1, max_size=7)
 curves = st.lists(st.floats(0.05, 1.2), max_size=5).map(lambda rest: [1, *rest])
 slot_counts = st.none() | st.integers(0, 8)
 pricings = st.sampled_from(["gsp", "vcg", "first_price"])

@@ -24,15 +24,11 @@ def test_the_hash_is_rabin_karp(values):
 def test_a_hash_does_not_depend_on_blocks():
     values = [f"id{i}" for i in range(30_000)] + ["x" * 70_000, "", "last"]
     hashes = polynomial_hashes(join(values))
-    assert [hashes[i] for i in (0, 29_999, -3, -2, -1)] == [
-        by_hand(values[i]) for i in (0, 29_999, -3, -2, -1)
-    ]
+    assert [hashes[i] for i in (0, 29_999, -3, -2, -1)] == [by_hand(values[i]) for i in (0, 29_999, -3, -2, -1)]
 
 
 def test_a_category_is_its_text():
-    keys = fingerprints(
-        join([7, 7.0, "7", "007", 2**63 + 1, 2**63 + 2, None, "", "NA", True, "true", "a\0b"])
-    )
+    keys = fingerprints(join([7, 7.0, "7", "007", 2**63 + 1, 2**63 + 2, None, "", "NA", True, "true", "a\0b"]))
     assert np.unique(keys, return_inverse=True)[1].size == 12
     assert keys[0] == keys[1] == keys[2] and keys[6] == keys[7] and keys[9] == keys[10]
     assert len(set(keys.tolist())) == 8

@@ -33,8 +33,7 @@ def body(ads):
 
 def in_rows(ads):
     candidates = [
-        {"id": ad["ad_id"], "bid": ad["bid"], "features": {name: ad[name] for name in OWN}}
-        for ad in ads.to_dicts()
+        {"id": ad["ad_id"], "bid": ad["bid"], "features": {name: ad[name] for name in OWN}} for ad in ads.to_dicts()
     ]
     return {"context": ads.select(CONTEXT).row(0, named=True), "candidates": candidates}
 
@@ -164,7 +163,8 @@ def test_a_wrong_request_is_told_where(server, body, change, named):
 
 
 @pytest.mark.parametrize(
-    "text", [b"", b"{", b"[]", b'{"candidates": [{"id": "\xff"}]}', b'{"context": {"x": ' + b"[" * 50_000]
+    "text",
+    [b"", b"{", b"[]", b'{"candidates": [], "context": {"unused": "\xff"}}', b'{"context": {"x": ' + b"[" * 50_000],
 )
 def test_broken_json(server, text):
     assert server.post("/score", content=text).status_code in (400, 422)

@@ -120,9 +120,7 @@ def test_overload_gets_503_with_retry_after(models):
         server.metric("topslot")  # by its end the worker has every connection
         os.kill(worker, signal.SIGSTOP)
         for client in clients:
-            client.sendall(
-                b"POST /rank HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
-            )
+            client.sendall(b"POST /rank HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
         os.kill(worker, signal.SIGCONT)
         answers = [client.recv(4096) for client in clients]
         kinds = Counter((answer[9:12], b"retry-after" in answer) for answer in answers)
@@ -147,19 +145,13 @@ def test_the_decision_log_rotates_whole_records(models, tmp_path):
         for _ in range(2):
             answers.append(server.post("/rank", content=json.dumps(body, indent=2)).json())
             eventually(lambda: server.metric('topslot_decisions_total{result="written"}') == len(answers))
-    records = sorted(
-        (json.loads(file.read_text()) for file in (tmp_path / "log").iterdir()), key=lambda r: r["time"]
-    )
-    assert [(r["request"], r["response"], len(r["pctr"])) for r in records] == [
-        (body, answer, 2) for answer in answers
-    ]
+    records = sorted((json.loads(file.read_text()) for file in (tmp_path / "log").iterdir()), key=lambda r: r["time"])
+    assert [(r["request"], r["response"], len(r["pctr"])) for r in records] == [(body, answer, 2) for answer in answers]
     assert answers[0]["randomized"] and answers[0]["request_id"] != answers[1]["request_id"]
     assert [(ad["price"], ad["propensity"]) for ad in answers[0]["ranked"]] == [(0.05, 0.5)] * 2
 
 
 def test_the_service_loads_no_training_library():
     code = "import sys, topslot.cli, topslot.server.worker; topslot.cli.build_parser(); print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split()
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "polars", "scipy"} & set(loaded)

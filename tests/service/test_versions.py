@@ -7,6 +7,7 @@ from making import FIXTURES, clone_version, edit_manifest
 from topslot.cli import main
 from topslot.errors import RequestError, VersionError
 from topslot.scorer import Scorer
+from topslot.versions.manifest import write_manifest
 from topslot.versions.store import ModelStore
 
 
@@ -37,8 +38,12 @@ def test_a_damaged_version_is_not_promoted(models, name):
     assert ModelStore(models).current() == current
 
 
-def test_probe_rows_catch_a_changed_pin(models, trained):
-    edit_manifest(models / trained.manifest.version, position_ctrs=[0.5, 0.1, 0.1, 0.1])
+def test_the_digest_and_the_probe_rows_catch_a_changed_pin(models, trained):
+    folder, changed = models / trained.manifest.version, {"position_ctrs": [0.5, 0.1, 0.1, 0.1]}
+    edit_manifest(folder, **changed)
+    with pytest.raises(VersionError, match="digest"):
+        Scorer.load(models)
+    write_manifest(folder, trained.manifest.model_copy(update=changed))
     with pytest.raises(VersionError, match="probe rows"):
         Scorer.load(models)
 
@@ -62,8 +67,6 @@ def test_the_graph_has_the_bypass_input_and_no_paths(trained):
 def test_a_version_of_format_1_still_scores():
     scorer = Scorer.load(FIXTURES / "models")
     scores = scorer.score({"ad": ["0", 4, "new"], "price": [1.0, None, 2.5]}, {"words": ["red", "shoes"]})
-    assert scores["pctr"].tolist() == pytest.approx(
-        json.loads((FIXTURES / "scores.json").read_text()), abs=1e-6
-    )
+    assert scores["pctr"].tolist() == pytest.approx(json.loads((FIXTURES / "scores.json").read_text()), abs=1e-6)
     with pytest.raises(RequestError, match="takes lists"):
         scorer.score({"ad": ["0"], "price": [1.0]}, {"words": "red"})

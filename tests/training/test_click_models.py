@@ -26,10 +26,7 @@ def story(name, model, clicks):
         for k, clicked in enumerate(clicks):
             match name:
                 case "mixture":
-                    chance = (
-                        p["by_merit"].sigmoid() * R[k]
-                        + (1 - p["by_merit"].sigmoid()) * p["blind"][k].sigmoid()
-                    )
+                    chance = p["by_merit"].sigmoid() * R[k] + (1 - p["by_merit"].sigmoid()) * p["blind"][k].sigmoid()
                 case "logistic" if k:
                     chance = (torch.tensor(R[k]).logit() + p["shift"][k - 1]).sigmoid()
                 case "examination" if k:
@@ -45,9 +42,7 @@ def story(name, model, clicks):
         reading *= R[k] if clicked else 1 - R[k]
         onward = float(p["perseveres"].sigmoid()) if name == "dbn" else 1.0
         if clicked:
-            onward *= (
-                0 if name == "cascade" else 1 - S[k] if name == "dbn" else float(p["resumes"][k].sigmoid())
-            )
+            onward *= 0 if name == "cascade" else 1 - S[k] if name == "dbn" else float(p["resumes"][k].sigmoid())
         total += reading * (1 - onward) * (not any(clicks[k + 1 :]))
         reading *= onward
     return total + reading

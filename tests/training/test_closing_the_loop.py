@@ -40,7 +40,7 @@ def served(market, trained, folder, pages, explore):
 def test_events_join_once_and_a_torn_line_is_passed_over(market, trained, tmp_path):
     day = served(market, trained, tmp_path / "log", 200, explore=0.5)
     (file,) = (tmp_path / "log").iterdir()
-    file.write_text(file.read_text() * 2 + '{"topslot_decision":1,"ti')
+    file.write_bytes(file.read_bytes() * 2 + b'{"topslot_decision":1,"request":"caf\xc3')
     stray = pl.DataFrame({"request_id": "unknown", "id": "a", "event": "click"})
     pl.concat([day.events.head(5), stray]).write_ndjson(tmp_path / "late.jsonl")
     with open_logs(tmp_path / "log", [tmp_path / "log.csv", tmp_path / "late.jsonl"], market_config()) as (
@@ -64,9 +64,7 @@ def test_off_policy_intervals_cover_the_truth(market, trained, tmp_path):
     policy = evaluate(tmp_path / "log", trained.folder.parent, events=tmp_path / "log.csv")["off_policy"]
     assert policy["reliable"] and policy["value_per_page"]["logged"]["high"] < truth.value
     for method in ("ips", "snips", "doubly_robust"):
-        assert (
-            policy["value_per_page"][method]["low"] < truth.value < policy["value_per_page"][method]["high"]
-        )
+        assert policy["value_per_page"][method]["low"] < truth.value < policy["value_per_page"][method]["high"]
     assert world.settings.slots * 4000 > policy["effective_sample_size"] > 1000
 
 

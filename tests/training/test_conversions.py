@@ -26,9 +26,7 @@ def moments(estimator, imputed=GUESS, propensity=CHANCE):
     """The mean and the variance over all eight ways to observe three rows."""
     patterns = torch.tensor(list(product([0.0, 1.0], repeat=3))).double()
     chances = torch.lerp(1 - CHANCE, CHANCE, patterns).prod(1)
-    values = torch.stack(
-        [estimator(Errors(ERROR, imputed, seen, propensity, torch.ones(3))) for seen in patterns]
-    )
+    values = torch.stack([estimator(Errors(ERROR, imputed, seen, propensity, torch.ones(3))) for seen in patterns])
     return (chances @ values).item(), (chances @ (values - chances @ values) ** 2).item()
 
 
@@ -43,9 +41,7 @@ def test_what_is_unbiased():
 
 
 def test_the_mrdr_objective_is_the_variance_of_dr():
-    assert moments(estimators.imputation_variance)[0] / 3 == pytest.approx(
-        moments(estimators.doubly_robust)[1]
-    )
+    assert moments(estimators.imputation_variance)[0] / 3 == pytest.approx(moments(estimators.doubly_robust)[1])
 
 
 def test_dr_has_its_own_gradient():
@@ -66,12 +62,12 @@ def test_dr_has_its_own_gradient():
 
 def test_the_other_losses_by_hand():
     logit, seen, outcome = torch.zeros(2), torch.tensor([1.0, 0]), torch.tensor([1.0, 0])
-    assert (
-        -joint_losses(logit, torch.tensor([[0.1, 0.3]] * 2), seen, outcome)
-    ).exp().tolist() == pytest.approx([0.15, 0.8])
-    assert (
-        -entire_space_losses(torch.full((2,), 0.2), logit, seen, outcome)
-    ).exp().tolist() == pytest.approx([0.1, 0.9])
+    assert (-joint_losses(logit, torch.tensor([[0.1, 0.3]] * 2), seen, outcome)).exp().tolist() == pytest.approx(
+        [0.15, 0.8]
+    )
+    assert (-entire_space_losses(torch.full((2,), 0.2), logit, seen, outcome)).exp().tolist() == pytest.approx(
+        [0.1, 0.9]
+    )
     assert agreed_loss([logit, logit], [logit, logit], torch.ones(2)).item() == pytest.approx(2 * np.log(2))
     assert agreed_loss([logit, logit + 3], [logit], torch.ones(2)).item() == 0
     assert estimators.snips(
@@ -144,9 +140,7 @@ def test_every_method_survives_a_batch_with_no_clicks(prepared, method):
 
 
 def test_a_grade_has_a_name_of_its_own():
-    frame = log_with_conversions().with_columns(
-        bought=pl.when(pl.col("click") > 0).then(1 + 4 * pl.col("bought"))
-    )
+    frame = log_with_conversions().with_columns(bought=pl.when(pl.col("click") > 0).then(1 + 4 * pl.col("bought")))
     outputs = served(*task_of(frame, "grade"), "ips")
     assert list(outputs) == ["pctr", "expected_grade"]
     assert outputs["expected_grade"].mean() == pytest.approx(1 + 4 * 0.3, abs=0.15)

@@ -68,9 +68,7 @@ def test_counts_and_down_sampling_give_the_same_curve():
 
 
 def test_segments_get_curves_only_where_they_differ():
-    config = config_of(
-        SHUFFLED_COLUMNS | {"segment": "device"}, categorical=["ad", "device"], context=["device"]
-    )
+    config = config_of(SHUFFLED_COLUMNS | {"segment": "device"}, categorical=["ad", "device"], context=["device"])
     desktop = shuffled_log(8000).with_columns(device=pl.lit("desktop"))
     for mobile_curve, expected in ((CURVE**2, ["desktop", "mobile"]), (CURVE, [])):
         mobile = shuffled_log(8000, seed=1, curve=mobile_curve).with_columns(

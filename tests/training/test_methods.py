@@ -47,9 +47,7 @@ def test_every_method_learns_a_log_without_confounding(method):
 
 def test_the_default_beats_naive_under_a_feedback_loop(market, trained):
     simulation, auctions = market[0], market[0].auctions
-    ours = judge(
-        auctions, Scorer(trained.folder).score(auctions.to_dict(as_series=False))["pctr"], simulation.curve
-    )
+    ours = judge(auctions, Scorer(trained.folder).score(auctions.to_dict(as_series=False))["pctr"], simulation.curve)
     naive = judge(auctions, fitted(simulation.log, market_config(), "naive")[1](auctions), simulation.curve)
     assert ours["excess_log_loss"] < 0.5 * naive["excess_log_loss"]
     assert 0.88 < ours["calibration"] < 1.12
@@ -88,9 +86,7 @@ def test_weights_counts_and_down_sampling_agree_with_plain_rows():
     assert fitted(kept.with_columns(w=20 - 19 * pl.col("click")), weighted)[1](ADS).mean() == pytest.approx(
         0.2, rel=0.1
     )
-    counts = (
-        frame.group_by("ad", "position").agg(pl.col("click").sum(), views=pl.len()).sort("ad", "position")
-    )
+    counts = frame.group_by("ad", "position").agg(pl.col("click").sum(), views=pl.len()).sort("ad", "position")
     counted = config_of({"ad": "ad", "position": "position", "impressions": "views"}, categorical=["ad"])
     np.testing.assert_allclose(fitted(counts, counted)[1](ADS), rate(ADS["ad"]), atol=0.035)
 
@@ -99,8 +95,7 @@ def test_one_off_ids_do_not_make_more_epochs_worse():
     frame = shuffled_log(4000).with_columns(user="request")
     config, rows = config_of(SHUFFLED_COLUMNS, categorical=["ad", "user"]), ADS | {"user": ["new"] * 20}
     one, five = (
-        excess_log_loss(rate(ADS["ad"]), fitted(frame, config.changed("training", epochs=n))[1](rows))
-        for n in (1, 5)
+        excess_log_loss(rate(ADS["ad"]), fitted(frame, config.changed("training", epochs=n))[1](rows)) for n in (1, 5)
     )
     assert five < one + 5e-4
 
@@ -109,9 +104,7 @@ def test_interactions_and_lists_are_learned():
     random = np.random.default_rng(0)
     a, b, word = random.integers(6, size=(3, 30_000))
     chance = np.where((a + b) % 2, 0.3, 0.1) * np.where(word < 3, 1.5, 0.5)
-    frame = pl.DataFrame(
-        {"a": a, "b": b, "words": [[w, 9] for w in word], "click": random.random(30_000) < chance}
-    )
+    frame = pl.DataFrame({"a": a, "b": b, "words": [[w, 9] for w in word], "click": random.random(30_000) < chance})
     _, pctr = fitted(frame, config_of(categorical=["a", "b"], lists=["words"]))
     assert np.corrcoef(pctr(frame.head(500).to_dict(as_series=False)), chance[:500])[0, 1] > 0.95
 

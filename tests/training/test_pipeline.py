@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from making import CURVE, SHUFFLED_COLUMNS, TOPSLOT, config_of, eventually, rate, shuffled_log
+from making import CURVE, FIXTURES, SHUFFLED_COLUMNS, TOPSLOT, config_of, eventually, rate, shuffled_log
 from topslot.api.engine import Engine
 from topslot.cli import main
 from topslot.errors import LogError, RequestError, VersionError
@@ -20,7 +20,9 @@ from topslot_training import evaluate, export, inspect, predict, train
 from topslot_training.config import load_config
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"], training={"epochs": 1})
-TOML = '[columns]\nclick="click"\nposition="position"\nad="ad"\ntime="time"\n[features]\ncategorical=["ad"]\n[training]\n'
+TOML = (
+    '[columns]\nclick="click"\nposition="position"\nad="ad"\ntime="time"\n[features]\ncategorical=["ad"]\n[training]\n'
+)
 ADS = {"ad": list(range(20))}
 
 
@@ -39,9 +41,7 @@ def later(frame):
 
 @pytest.mark.parametrize("method", ["naive", "position-feature", "pal", "shallow-tower"])
 def test_a_rival_exports_and_ranks_as_it_predicts(method, saved, tmp_path):
-    frame = shuffled_log(1500).with_columns(
-        device=pl.col("request") % 2, words=pl.concat_list(pl.col("ad") % 3, 5)
-    )
+    frame = shuffled_log(1500).with_columns(device=pl.col("request") % 2, words=pl.concat_list(pl.col("ad") % 3, 5))
     config = config_of(
         SHUFFLED_COLUMNS | {"segment": "device"},
         categorical=["ad", "device"],
@@ -54,9 +54,7 @@ def test_a_rival_exports_and_ranks_as_it_predicts(method, saved, tmp_path):
     ranked = engine.rank(
         engine.evaluate("rank", json.dumps({"context": {"device": 1}, "candidates": candidates}).encode())
     ).ranked
-    page = pl.DataFrame(
-        [{"ad": r.id, "device": 1, "words": [r.id % 3, 5], "position": r.position} for r in ranked]
-    )
+    page = pl.DataFrame([{"ad": r.id, "device": 1, "words": [r.id % 3, 5], "position": r.position} for r in ranked])
     predict(saved(page, "page.parquet"), tmp_path / "m", tmp_path / "out.parquet")
     assert pl.read_parquet(tmp_path / "out.parquet")["position_pctr"].to_list() == pytest.approx(
         [r.position_pctr for r in ranked], abs=1e-6
@@ -65,17 +63,14 @@ def test_a_rival_exports_and_ranks_as_it_predicts(method, saved, tmp_path):
         engine.rank(
             engine.evaluate(
                 "rank",
-                json.dumps(
-                    {"context": {"device": 1}, "candidates": [candidates[0] | {"bid_type": "cpa"}]}
-                ).encode(),
+                json.dumps({"context": {"device": 1}, "candidates": [candidates[0] | {"bid_type": "cpa"}]}).encode(),
             )
         )
 
 
 def test_rank_uses_the_curve_of_the_request_s_segment(saved, tmp_path):
     parts = [
-        shuffled_log(4000, seed=n, curve=CURVE**n).with_columns(pl.col("request") + 4000 * n, device=n)
-        for n in (1, 2)
+        shuffled_log(4000, seed=n, curve=CURVE**n).with_columns(pl.col("request") + 4000 * n, device=n) for n in (1, 2)
     ]
     config = config_of(
         SHUFFLED_COLUMNS | {"segment": "device"},
@@ -83,9 +78,7 @@ def test_rank_uses_the_curve_of_the_request_s_segment(saved, tmp_path):
         context=["device"],
         training={"epochs": 1},
     )
-    engine = Engine(
-        Scorer(train(saved(pl.concat(parts)), config, tmp_path / "m").folder), Settings(models=tmp_path)
-    )
+    engine = Engine(Scorer(train(saved(pl.concat(parts)), config, tmp_path / "m").folder), Settings(models=tmp_path))
     for device in (1, 2):
         body = {
             "context": {"device": device},
@@ -152,9 +145,7 @@ def test_the_gate(saved, tmp_path):
 
 def test_a_warm_start_keeps_old_ads_and_learns_new_ones_and_slots(saved, tmp_path):
     config = CONFIG.changed("columns", conversion="bought")
-    old = shuffled_log(5000).with_columns(
-        bought=pl.col("click") * (pl.col("ad") % 2) * (pl.col("time") % 7 > 0)
-    )
+    old = shuffled_log(5000).with_columns(bought=pl.col("click") * (pl.col("ad") % 2) * (pl.col("time") % 7 > 0))
     train(saved(old), config, tmp_path / "m")
     new = later(shuffled_log(3000, seed=1, curve=np.append(CURVE, 0.2))).with_columns(pl.col("ad") + 20)
     new = new.with_columns(bought=pl.col("click") * (pl.col("request") % 2))
@@ -172,8 +163,7 @@ def test_a_killed_run_resumes_to_the_same_model(saved, tmp_path):
         eventually(lambda: list(tmp_path.glob("m/.checkpoint-*/0.safetensors")), 60)
         process.kill()
     assert (
-        "resuming"
-        in subprocess.run([*TOPSLOT, "train", *arguments], capture_output=True, text=True, check=True).stderr
+        "resuming" in subprocess.run([*TOPSLOT, "train", *arguments], capture_output=True, text=True, check=True).stderr
     )
     whole = train(arguments[0], tmp_path / "c.toml", tmp_path / "whole")
     assert Scorer.load(tmp_path / "m").score(ADS)["pctr"] == pytest.approx(
@@ -200,9 +190,7 @@ def test_two_ranks_with_uneven_shards_end_alike(saved, tmp_path):
     frame = shuffled_log(5000).with_columns(bought=pl.col("click") * (pl.col("request") % 2))
     clickless = (pl.col("click") == 0) & (pl.col("request") % 10 == 0)
     saved(frame.filter(~clickless), "a.parquet"), saved(frame.filter(clickless), "b.parquet")
-    (tmp_path / "c.toml").write_text(
-        TOML.replace("[features]", 'conversion="bought"\n[features]') + "epochs = 2"
-    )
+    (tmp_path / "c.toml").write_text(TOML.replace("[features]", 'conversion="bought"\n[features]') + "epochs = 2")
     (tmp_path / "rank.py").write_text(RANK_SCRIPT)
     launch = [
         sys.executable,
@@ -235,12 +223,8 @@ def test_inspect_finds_the_parts_the_leaks_and_the_repeats(market, tmp_path):
 
 def test_compare_and_its_page_keep_names_as_text(saved, tmp_path, capsys):
     name = "<script>$x$"
-    frame = shuffled_log(1500).with_columns(
-        random=pl.col("request") % 2 == 0, **{name: pl.col("request") % 2}
-    )
-    toml = TOML.replace('["ad"]', f'["ad", "{name}"]').replace(
-        "[features]", 'randomized="random"\n[features]'
-    )
+    frame = shuffled_log(1500).with_columns(random=pl.col("request") % 2 == 0, **{name: pl.col("request") % 2})
+    toml = TOML.replace('["ad"]', f'["ad", "{name}"]').replace("[features]", 'randomized="random"\n[features]')
     (tmp_path / "c.toml").write_text(toml + "epochs = 1")
     shared = [str(saved(frame)), "--config", str(tmp_path / "c.toml"), "--json"]
     main(["compare", *shared, "--methods", "adversarial", "naive", "--report", str(tmp_path / "page.html")])
@@ -255,3 +239,34 @@ def test_compare_and_its_page_keep_names_as_text(saved, tmp_path, capsys):
 def test_kdd_2012(shared, tmp_path):
     train(shared / "data/kdd2012/train.csv", shared / "configs/kdd2012.toml", tmp_path)
     assert evaluate(shared / "data/kdd2012/test.csv", tmp_path)["log_loss"] <= 0.428
+
+
+def test_a_warm_start_learns_the_conversions_that_have_matured_since(saved, tmp_path):
+    config = CONFIG.changed("columns", conversion="bought").changed("conversion", window_hours=40.0)
+    page = pl.col("request")  # a page a minute; the rate rises from a tenth to nine tenths at page 1,600
+    frame = shuffled_log(6000).with_columns(bought=pl.col("click") * ((page % 10 == 0) == (page < 1600)))
+    before = train(saved(frame.filter(page < 4000)), config, tmp_path / "m")
+    after = train(saved(frame), config, tmp_path / "m", warm_start=True)
+    assert Scorer(before.folder).score(ADS)["pcvr"].mean() < 0.15 < 0.4 < Scorer(after.folder).score(ADS)["pcvr"].mean()
+
+
+def test_predict_keeps_a_row_whose_features_are_all_missing(tmp_path):
+    (tmp_path / "rows.csv").write_text("ad,price,words\n1,2,red\n,,\n3,1,\n")
+    assert predict(tmp_path / "rows.csv", FIXTURES / "models", tmp_path / "out.csv") == 3
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        {"numeric": ["x", "empty"]},
+        {"lists": ["words"]},
+        {"categorical": ["ad"], "numeric": ["x"], "context": ["ad", "x"]},
+        {"categorical": ["ad", "empty"], "numeric": ["x"], "context": ["x"]},
+    ],
+)
+def test_any_mix_of_features_trains_and_serves(features, saved, tmp_path):
+    frame = shuffled_log(200).with_columns(x=pl.col("ad") / 2, empty=None, words=pl.concat_list("ad"), random=True)
+    config = config_of({"position": "position", "randomized": "random", "conversion": "bought"}, **features)
+    trained = train(saved(frame.with_columns(bought=pl.col("click") * (pl.col("ad") % 2))), config, tmp_path / "m")
+    scores = Scorer(trained.folder).score({"id": "abc"}, frame.row(0, named=True))
+    assert [len(values) for values in scores.values()] == [3, 3] and 0.02 < scores["pctr"][0] < 0.6

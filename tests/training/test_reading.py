@@ -103,17 +103,16 @@ def test_every_saved_form_reads_alike(csv, tmp_path):
         tmp_path / "days",
         tmp_path / "days/*/*.csv",
     ]
-    expected = rows_of(frame, config).drop("draw")
+    expected = rows_of(frame, config)
     for form in forms:
-        assert rows_of(form, config).drop("draw").equals(expected), form
+        assert rows_of(form, config).equals(expected), form
     assert read_log(tmp_path / "days", config_of({"time": "date"})).span == (1_772_323_200, 1_772_496_000)
 
 
 def test_positions_from_zero():
     frame, config = shuffled_log(50), config_of({"position": "position"})
     assert (
-        rows_of(frame.with_columns(pl.col("position") - 1), config)["position"].to_list()
-        == frame["position"].to_list()
+        rows_of(frame.with_columns(pl.col("position") - 1), config)["position"].to_list() == frame["position"].to_list()
     )
 
 
@@ -202,3 +201,18 @@ def test_regrouping_into_many_parts_loses_no_row():
     frames = [pl.DataFrame({"n": np.arange(start, start + 500)}) for start in (0, 500)]
     spool = regroup(frames, lambda rows: rows["n"].to_numpy() % 200, 200)
     assert [part["n"].to_list() for part in spool] == [list(range(i, 1000, 200)) for i in range(200)]
+
+
+def test_less_usual_parquet_types():
+    frame = pl.DataFrame({"click": [0, 1], "x": ["7.00", "7.50"], "t": ["20260301", "20260302"]})
+    frame = frame.cast({"x": pl.Decimal(10, 2), "t": pl.Categorical})
+    rows = rows_of(frame, config_of({"time": "t"}, categorical=["x"]))
+    assert (rows["feature:x"].to_list(), rows["time"].to_list()) == (keys(7, 7.5), [1_772_323_200, 1_772_409_600])
+
+
+def test_a_copy_of_counted_clicks_is_refused():
+    counts = (
+        shuffled_log(2000).group_by("ad", "position").agg(pl.col("click").sum(), x=pl.col("click").sum(), n=pl.len())
+    )
+    with pytest.raises(LogError, match="`x` is a leak"):
+        refuse_leaks(read_log(counts, config_of({"impressions": "n"}, numeric=["x"])))

@@ -7,9 +7,7 @@ from topslot_training.evaluation.scorecard import Scorecard
 
 def rows_of(labels, weights=1.0):
     requests = np.random.default_rng(0).integers(2**64, size=len(labels), dtype=np.uint64)
-    return pl.DataFrame(
-        {"label": np.array(labels, float), "weight": weights, "position": 1, "request": requests}
-    )
+    return pl.DataFrame({"label": np.array(labels, float), "weight": weights, "position": 1, "request": requests})
 
 
 def test_measures_by_hand():

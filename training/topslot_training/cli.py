@@ -84,10 +84,6 @@ def add_verbs(verbs: Any) -> None:
             name = option.removesuffix("!")
             parser.add_argument(name, **_OPTIONS[name], **({"required": True} if name != option else {}))
     for setting in fields(MarketSettings):
-        kind = (
-            _FLAG
-            if setting.type is bool
-            else {"type": setting.type, "default": setting.default, "metavar": "X"}
-        )
+        kind = _FLAG if setting.type is bool else {"type": setting.type, "default": setting.default, "metavar": "X"}
         meaning = f"{setting.metadata['help']} ({setting.default})"
         verbs.choices["simulate"].add_argument("--" + setting.name.replace("_", "-"), help=meaning, **kind)

@@ -38,11 +38,10 @@ def demo(_: Namespace) -> None:
 
 
 def simulate(args: Namespace) -> None:
-    from topslot_training.simulation.feedback import MarketSettings, simulate
+    from topslot_training.simulation.feedback import simulate
+    from topslot_training.simulation.settings import MarketSettings
 
-    simulate(MarketSettings(**{f.name: getattr(args, f.name) for f in fields(MarketSettings)})).write(
-        Path(args.out)
-    )
+    simulate(MarketSettings(**{f.name: getattr(args, f.name) for f in fields(MarketSettings)})).write(Path(args.out))
     print(f"wrote log.parquet, config.toml, auctions.parquet and truth.json in {args.out}")
 
 
@@ -55,8 +54,7 @@ def inspect(args: Namespace) -> None:
 
 def train(args: Namespace) -> None:
     options = {
-        name: getattr(args, name)
-        for name in ("method", "conversion_method", "seed", "device", "events", "warm_start")
+        name: getattr(args, name) for name in ("method", "conversion_method", "seed", "device", "events", "warm_start")
     }
     trained = api.train(args.logs, _config(args), args.models, promote=not args.no_promote, **options)
     if trained is None:
@@ -71,7 +69,8 @@ def train(args: Namespace) -> None:
     _show(args, result, [*content.training(trained.manifest), f"{version} {status}. Its report is {report}"])
     if trained.objection:
         say(
-            f"topslot: not promoted: {trained.objection}. To overrule: topslot models promote {version} --models {args.models}"
+            f"topslot: not promoted: {trained.objection}.\n"
+            f"To overrule: topslot models promote {version} --models {args.models}"
         )
         sys.exit(0 if args.no_promote else 3)
 
@@ -88,9 +87,7 @@ def evaluate(args: Namespace) -> None:
 def compare(args: Namespace) -> None:
     from topslot_training.report.pages import comparison_page
 
-    options = {
-        name: getattr(args, name) for name in ("methods", "conversion_methods", "seed", "device", "events")
-    }
+    options = {name: getattr(args, name) for name in ("methods", "conversion_methods", "seed", "device", "events")}
     result = api.compare(args.logs, _config(args), **options)
     _show(args, result, content.comparison(result))
     _write_page(args, result, comparison_page)

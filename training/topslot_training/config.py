@@ -47,11 +47,7 @@ class Features(Section):
             "numeric": self.numeric,
             "list": self.lists,
         }
-        return [
-            Feature(name=name, kind=kind, context=name in self.context)
-            for kind in kinds
-            for name in kinds[kind]
-        ]
+        return [Feature(name=name, kind=kind, context=name in self.context) for kind in kinds for name in kinds[kind]]
 
 
 class Reading(Section):
@@ -96,21 +92,15 @@ class Config(Section):
                 raise ValueError(f"feature `{name}` is listed twice")
         for part in ("click", "position", "conversion", "grade"):
             if getattr(columns, part) in names:
-                raise ValueError(
-                    f"`{getattr(columns, part)}` is the {part} column, so it cannot be a feature"
-                )
+                raise ValueError(f"`{getattr(columns, part)}` is the {part} column, so it cannot be a feature")
         if unknown := [name for name in features.context if name not in names]:
             raise ValueError(f"features.context names `{unknown[0]}`, which is not listed as a feature")
         if columns.conversion and columns.grade:
             raise ValueError("give columns.conversion or columns.grade, not both")
         if self.conversion.window_hours and not columns.time:
             raise ValueError("conversion.window_hours needs columns.time")
-        if unknown := [
-            n for n in self.conversion.observation or () if n not in features.categorical + features.lists
-        ]:
-            raise ValueError(
-                f"conversion.observation names `{unknown[0]}`, which is not a categorical or list feature"
-            )
+        if unknown := [n for n in self.conversion.observation or () if n not in features.categorical + features.lists]:
+            raise ValueError(f"conversion.observation names `{unknown[0]}`, which is not a categorical or list feature")
         return self
 
     @property

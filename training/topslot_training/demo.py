@@ -50,10 +50,7 @@ def _call(url: str, simulation: Simulation, features: list[tuple[str, bool]]) ->
         ],
     }
     scores = _post(f"{url}/score", body)["scores"]
-    rows = (
-        [ad["ad_id"], ad["hist_ctr"], score["pctr"], ad["true_ctr"]]
-        for ad, score in zip(ads, scores, strict=True)
-    )
+    rows = ([ad["ad_id"], ad["hist_ctr"], score["pctr"], ad["true_ctr"]] for ad, score in zip(ads, scores, strict=True))
     blocks = content.table("POST /score", ["id", "CTR in the log", "pctr", "true top-slot CTR"], rows)
     ranked = _post(f"{url}/rank", body)["ranked"]
     blocks += content.table("POST /rank", list(ranked[0]), (winner.values() for winner in ranked))

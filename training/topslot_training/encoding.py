@@ -1,6 +1,7 @@
 """Fits the encoder to a log, and applies it to a log's rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -47,10 +48,8 @@ def encode(encoder: Encoder, rows: pl.DataFrame) -> Arrays:
         {f.name: rows[feature_column(f.name)] for f in schema.select(kind)}
         for kind in ("list", "categorical", "numeric")
     )
-    keys = [column.explode().to_numpy() for column in lists.values()] + [
-        c.to_numpy() for c in categorical.values()
-    ]
-    sizes = [column.list.len().to_numpy().astype(np.int64) for column in lists.values()]
+    keys = [column.explode().to_numpy() for column in lists.values()] + [c.to_numpy() for c in categorical.values()]
+    sizes: list[Ints] = [column.list.len().to_numpy().astype(np.int64) for column in lists.values()]
     ids = Ids(np.concatenate([np.empty(0, np.uint64), *keys]), [len(part) for part in keys], sizes)
     return encoder.assemble(ids, {name: column.to_numpy() for name, column in numeric.items()})
 
@@ -71,18 +70,14 @@ def fit_encoding(log: Log, earlier: Encoding | None = None) -> Encoding:
     if earlier:
         tally = _merge([tally, earlier.tally()], log.config.features.max_ids)
     often = (pl.col("count") >= EMBEDDED_FROM) & (pl.col("field") < len(schema.fields) - bool(schema.pair))
-    tally = tally.sort(
-        ~often, -pl.col("count"), "key"
-    )  # frequent ids lie together, which suits the CPU's cache
+    tally = tally.sort(~often, -pl.col("count"), "key")  # frequent ids lie together, which suits the CPU's cache
     embedded, fields = int(tally.select(often.sum()).item()), len(schema.fields)
     rows = np.arange(len(tally))
     rows[embedded:] += fields
     field_of, counts = tally["field"].to_numpy(), tally["count"].to_numpy()
     rare = np.bincount(field_of[embedded:], counts[embedded:], minlength=fields)
     return Encoding(
-        Encoder(
-            schema.model_copy(update={"embedded": embedded}), Vocabulary.build(tally["key"].to_numpy(), rows)
-        ),
+        Encoder(schema.model_copy(update={"embedded": embedded}), Vocabulary.build(tally["key"].to_numpy(), rows)),
         np.insert(tally["key"].to_numpy(), embedded, np.zeros(fields, np.uint64)),
         np.insert(field_of, embedded, np.arange(fields)),
         np.insert(counts, embedded, rare),
@@ -116,7 +111,7 @@ def _scaling(values: Floats) -> Scaling:
         return Scaling(low=0, high=0, centre=0, width=1, mean=0, deviation=1)
     low, high, distinct = values[0], values[-1], np.unique(values)
     median, (lower, upper) = np.median(values), np.quantile(distinct, [0.25, 0.75])
-    curves = [(median, (upper - lower) * stretch) for stretch in (4, 1, 0.1)]
+    curves: list[tuple[Any, Any]] = [(median, (upper - lower) * stretch) for stretch in (4, 1, 0.1)]
     if low >= 0:
         curves.append((0.0, np.quantile(values[values > 0], 0.05)))
     thinned = np.append(values[:: 1 + len(values) // 5000], high)
@@ -139,9 +134,7 @@ def _count_ids(log: Log, schema: Schema) -> pl.DataFrame:
     for rows in log.batches():
         columns = [rows[feature_column(f.name)] for f in schema.select("list") + schema.select("categorical")]
         if schema.pair:
-            columns.append(
-                pl.Series(pair_keys(*(rows[feature_column(name)].to_numpy() for name in schema.pair)))
-            )
+            columns.append(pl.Series(pair_keys(*(rows[feature_column(name)].to_numpy() for name in schema.pair))))
         for field, column in enumerate(columns):
             seen = pl.DataFrame({"key": column, "count": rows["weight"]})
             seen = seen.explode("key") if column.dtype == pl.List else seen

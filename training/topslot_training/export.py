@@ -44,14 +44,11 @@ def torch_outputs(model: Servable, inputs: Arrays) -> Arrays:
     return {name: values.numpy() for name, values in model(tensors(inputs)).items()}
 
 
-def export_graph(
-    model: Servable, encoding: Encoding, values: dict[str, list[Any]], folder: Path
-) -> list[int]:
+def export_graph(model: Servable, encoding: Encoding, values: dict[str, list[Any]], folder: Path) -> list[int]:
     """Fuse and prune `model` in place, write it, and check it against what it gave before. Returns the widths left."""
     encoder, ctrs = encoding.encoder, model.click.bypass.table[0]
     checks = [
-        sample_inputs(encoder, values, rows, shared)
-        | {"position_ctr": np.resize(ctrs, 1 if shared else rows)}
+        sample_inputs(encoder, values, rows, shared) | {"position_ctr": np.resize(ctrs, 1 if shared else rows)}
         for rows in _CHECKED_ROWS
         for shared in (True, False)
     ]
@@ -93,9 +90,7 @@ def _tidy(graph: Any, schema: Schema) -> None:
     for value in graph.inputs:
         group, _, kind = value.name.partition("_")
         value.shape = value.shape.copy()
-        value.shape[0] = (
-            f"{group}_length" if kind in ("tokens", "owners") else f"{lists.get(group, group)}_rows"
-        )
+        value.shape[0] = f"{group}_length" if kind in ("tokens", "owners") else f"{lists.get(group, group)}_rows"
     graph.metadata_props.clear()
     for node in graph:
         node.metadata_props.clear()

@@ -37,7 +37,7 @@ def _insane(rows: pl.DataFrame, chance: Floats) -> str | None:
     weight = rows["weight"].to_numpy().astype(float)
     predicted, actual = weight @ chance, weight @ rows["label"].to_numpy()
     if max(predicted, actual) > _MISCALIBRATED * min(predicted, actual):
-        return f"its calibration is off: it predicts {predicted:,.0f} clicks on the held-out rows, which have {actual:,.0f}"
+        return f"its calibration is off: {predicted:,.0f} clicks predicted on held-out rows that have {actual:,.0f}"
     if figures := _clearly_worse(rows, chance, np.full(len(rows), predicted / weight.sum())):
         return f"it is clearly worse than predicting one rate for every row: {figures}"
     return None
@@ -47,16 +47,12 @@ def _against_current(current: Scorer, rows: pl.DataFrame, held_out: HeldOut) -> 
     manifest = current.manifest
     if manifest.fitted_until is None or "time" not in rows:
         return None
-    if any(
-        rows.schema.get(feature_column(f.name)) != FEATURE_TYPES[f.kind] for f in manifest.encoder.features
-    ):
+    if any(rows.schema.get(feature_column(f.name)) != FEATURE_TYPES[f.kind] for f in manifest.encoder.features):
         return None
     rows = rows.with_columns(served=held_out.served, plain=held_out.uncalibrated).filter(
         pl.col("time") > manifest.fitted_until
     )
-    rows = rows.with_columns(old=score_rows(current, rows)["position_pctr"]).filter(
-        pl.col("old").is_not_nan()
-    )
+    rows = rows.with_columns(old=score_rows(current, rows)["position_pctr"]).filter(pl.col("old").is_not_nan())
     if max((rows["label"] > 0).sum(), rows["old"].sum()) < _FEWEST_CLICKS:
         return None
     # Calibration on randomised pages moves a model away from the ranked rows on purpose, so on

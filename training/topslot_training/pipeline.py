@@ -1,27 +1,27 @@
 """`topslot train`: a log in, a verified version out, promoted if nothing speaks against it."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version as release
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from topslot.errors import VersionError
+from topslot.errors import LogError, VersionError
 from topslot.features.schema import Feature
 from topslot.scorer import Scorer
 from topslot.versions.manifest import Manifest, read_manifest
 from topslot.versions.store import ModelStore
 from topslot_training.config import Config, load_config
 from topslot_training.conversions.table import default_method
-from topslot_training.conversions.task import Task
+from topslot_training.conversions.task import Task, clicks_by_outcome
 from topslot_training.fitting.checkpoints import Checkpoints
 from topslot_training.gate import objection
 from topslot_training.logs.decisions import open_logs
 from topslot_training.logs.files import LogFile, Sources
 from topslot_training.logs.log import Log
-from topslot_training.networks.outcome import Servable
+from topslot_training.networks.outcome import OutcomeTower, Servable
 from topslot_training.progress import say
 from topslot_training.publish import write_version
 from topslot_training.report.pages import REPORT, training_page
@@ -68,11 +68,16 @@ def train(
         extras = _only_current_needs(store, config, files) if team.size == 1 else []
         respell = bool(earlier and earlier.encoding.schema.respell)
         log = Log(files, opened, team, respell=respell, after=after, extras=extras)
+        outcome_log = log
+        if after is not None and config.outcome and (hours := config.conversion.window_hours):
+            outcome_log = Log(
+                files, opened, team, respell=respell, after=after - 3600 * hours
+            )  # these have matured since
         session = Session(log, seed, place, earlier)
         run = _name_of_run(log, method, conversion_method, seed, earlier and earlier.manifest.version)
         checkpoints = Checkpoints(store.root, run, config.training.checkpoint_seconds, team)
         session.trainer.checkpoints = checkpoints
-        model, held_out, record = _fit(session, method, conversion_method)
+        model, held_out, record = _fit(session, method, conversion_method, outcome_log)
         held_out_rows = log.part(log.part_count)
         if not team.leads:
             return None
@@ -94,15 +99,20 @@ def train(
 
 
 def _fit(
-    session: Session, method: str, conversion_method: str | None
+    session: Session, method: str, conversion_method: str | None, outcome_log: Log
 ) -> tuple[Servable, HeldOut, dict[str, Any]]:
     """The finished networks, and the manifest's `metrics` and `training`."""
-    log = session.job.log
+    log, earlier, parts = session.job.log, session.job.earlier, range(outcome_log.part_count + 1)
+    keeps_tower = bool(conversion_method) and not _has_outcomes(outcome_log, parts, earlier)
     fit, held_out = session.fit_clicks(method)
     metrics, model = held_out.scorecards().summary(), Servable(fit.network)
     session.finish(fit)
-    if conversion_method:
-        task = Task(session.job, fit.network, range(log.part_count + 1))
+    if earlier and keeps_tower:
+        tower = OutcomeTower(fit.network, session.job.encoding)
+        earlier.restore_tower(tower, session.job.encoding)
+        model = Servable(fit.network, tower)
+    elif conversion_method:
+        task = Task(replace(session.job, log=outcome_log), fit.network, parts)
         trial = session.try_outcomes(fit, [conversion_method]).get(conversion_method)
         model = Servable(fit.network, session.fit_outcomes(task, conversion_method), task.grades)
         metrics["conversion"] = trial and trial.summary()
@@ -117,6 +127,18 @@ def _fit(
         "stages": [{"name": name, **asdict(progress)} for name, progress in session.trainer.stages],
     }
     return model, held_out, {"metrics": metrics, "training": training}
+
+
+def _has_outcomes(log: Log, parts: range, earlier: Earlier | None) -> bool:
+    """Having none is an error before any time is spent, unless a warm start has a pcvr to keep."""
+    try:
+        clicks_by_outcome(log, parts)
+    except LogError as error:
+        if not (earlier and "pcvr" in earlier.manifest.outputs):
+            raise
+        say(f"pcvr stays as it was, since {str(error).partition(':')[0]}")
+        return False
+    return True
 
 
 def _name_of_run(log: Log, *options: object) -> str:

@@ -45,9 +45,7 @@ class _Predictor:
         for file in files:
             file.require([f.name for f in self._features] + ([self._position] if self._position else []))
             if taken := [name for name in added if name in file.columns]:
-                raise LogError(
-                    f"{file.path} already has a column `{taken[0]}`: rename it, so that it is not lost"
-                )
+                raise LogError(f"{file.path} already has a column `{taken[0]}`: rename it, so that it is not lost")
         self._schema = _common_schema(files)
         self._top = self._top_slot()
 
@@ -60,7 +58,11 @@ class _Predictor:
         return int(not any((values.numbers(batch[self._position]) == 0).any() for batch in batches))
 
     def frames(self) -> Iterator[pl.DataFrame]:
-        batches = ((file, *batch) for file in self._files for batch in numbered_batches(file, None))
+        batches = (
+            (file, *batch)
+            for file in self._files
+            for batch in numbered_batches(file, None, keep_empty=not self._position)
+        )
         with bar("predicting") as progress:
             for frame in in_parallel(lambda work: self._score(*work), batches):
                 self.rows += len(frame)
@@ -71,25 +73,21 @@ class _Predictor:
         reader = BatchReader(file, batch, Findings(), self._scorer.manifest.encoder.respell)
         rows = {feature_column(f.name): reader.feature(f) for f in self._features}
         if self._position:
-            rows["position"] = (
-                reader.position(self._position, self._config.reading.max_position) + 1 - self._top
-            )
+            rows["position"] = reader.position(self._position, self._config.reading.max_position) + 1 - self._top
         scores = score_rows(self._scorer, reader.settle(pl.DataFrame(rows), numbers, skip=False))
         own = [
             _fitted(batch.get_column(name, default=None), name, dtype, len(batch))
             for name, dtype in self._schema.items()
         ]
         own = [values.as_json(column) if self._as_text else column for column in own]
-        return pl.DataFrame(
-            [*own, *(pl.Series(name, found, nan_to_null=True) for name, found in scores.items())]
-        )
+        return pl.DataFrame([*own, *(pl.Series(name, found, nan_to_null=True) for name, found in scores.items())])
 
 
 def _common_schema(files: list[LogFile]) -> dict[str, pl.DataType]:
     """Every file's columns. One whose type differs between files becomes text, which loses nothing."""
     schema: dict[str, pl.DataType] = {}
     for file in files:
-        for name, dtype in file.schema.items():
+        for name, dtype in {**file.schema, **(file.json_schema if file.format == "json" else {})}.items():
             schema[name] = dtype if schema.get(name, dtype) == dtype else pl.String()
     return schema
 

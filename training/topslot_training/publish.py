@@ -1,6 +1,5 @@
 """Writes a trained model into a version's folder."""
 
-import json
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from topslot.features.schema import Feature
 from topslot.scorer import Scorer
-from topslot.versions.manifest import MANIFEST, VOCABULARY, Manifest, Probe, checksum
+from topslot.versions.manifest import VOCABULARY, Manifest, Probe, checksum, write_manifest
 from topslot_training.curve.measure import Evidence
 from topslot_training.encoding import EMBEDDED_FROM
 from topslot_training.export import export_graph, torch_outputs
@@ -42,9 +41,7 @@ def probe_columns(job: Job) -> dict[str, list[Any]]:
         if feature.kind == "list":
             column = values.lists(column).explode(empty_as_null=True)
         common = Counter(values.texts(column).drop_nulls()).most_common(_TYPICAL)
-        texts = (
-            [text for text, count in common if text and count >= EMBEDDED_FROM] or ["example"]
-        ) * _TYPICAL
+        texts = ([text for text, count in common if text and count >= EMBEDDED_FROM] or ["example"]) * _TYPICAL
         if feature.kind == "list":
             return [*(texts[i : i + 1 + i % 3] for i in range(_TYPICAL)), [_UNSEEN], []]
         return [*texts[:_TYPICAL], _UNSEEN, None]
@@ -72,6 +69,6 @@ def write_version(folder: Path, job: Job, model: Servable, evidence: Evidence, *
         checksums={path.name: checksum(path) for path in sorted(folder.iterdir())},
         **fields,
     )
-    (folder / MANIFEST).write_text(json.dumps(manifest.model_dump(mode="json"), indent=1))
+    write_manifest(folder, manifest)
     Scorer(folder)
     return manifest

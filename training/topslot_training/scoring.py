@@ -14,7 +14,8 @@ from topslot.types import Arrays
 from topslot_training.config import Config, parse_config
 from topslot_training.encoding import encode
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _ROWS_A_CALL = 2048  # keeps a layer's output in the CPU's cache
 
 
@@ -29,9 +30,7 @@ def score_rows(scorer: Scorer, rows: pl.DataFrame) -> Arrays:
         inputs = encode(scorer.encoder, part) if len(part) else {}
         outputs = scorer.run(inputs, len(part))
         if "position" in part:
-            outputs["position_pctr"] = scorer.at_positions(
-                inputs, outputs["pctr"], part["position"].to_numpy()
-            )
+            outputs["position_pctr"] = scorer.at_positions(inputs, outputs["pctr"], part["position"].to_numpy())
         found.append(outputs)
     return {name: np.concatenate([outputs[name] for outputs in found]) for name in found[0]}
 

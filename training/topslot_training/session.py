@@ -1,9 +1,10 @@
-"""From files to a Job and a Trainer, and from a method's name to its held-out quality. `train` and `compare` share this."""
+"""What `train` and `compare` share: from a log to a Job, and from a method's name to its held-out quality."""
 
 import os
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,7 @@ from topslot_training.curve.measure import Evidence, collect_evidence, decide
 from topslot_training.encoding import fit_encoding
 from topslot_training.evaluation.outcomes import OutcomeCard
 from topslot_training.evaluation.scorecard import Scorecards
+from topslot_training.fitting.batches import Batch
 from topslot_training.fitting.loop import Stage, Trainer
 from topslot_training.job import SEARCH_ROWS, Fit, Job
 from topslot_training.logs.leaks import refuse_leaks
@@ -33,9 +35,7 @@ from topslot_training.warm_start import Earlier
 _STEPS_AN_EPOCH = 150
 
 
-def check_request(
-    config: Config, methods: Sequence[str], conversion_methods: Sequence[str], seed: int
-) -> None:
+def check_request(config: Config, methods: Sequence[str], conversion_methods: Sequence[str], seed: int) -> None:
     """What can be refused before a row is read."""
     for names, table in ((methods, list(METHODS)), (conversion_methods, list(CONVERSION_METHODS))):
         if unknown := [name for name in names if name not in table]:
@@ -46,9 +46,7 @@ def check_request(
     if not features.declared():
         raise ConfigError("the config lists no features")
     if segment and not (segment in features.categorical and segment in features.context):
-        raise ConfigError(
-            f"columns.segment is `{segment}`, so list it in features.categorical and features.context"
-        )
+        raise ConfigError(f"columns.segment is `{segment}`, so list it in features.categorical and features.context")
     if seed < 0:
         raise ConfigError("the seed cannot be negative")
 
@@ -60,9 +58,7 @@ def pick_device(name: str) -> torch.device:
     if name.partition(":")[0] != "cuda":
         raise ConfigError(f"there is no device `{name}`; choose cpu or cuda")
     if not torch.cuda.is_available():
-        raise ConfigError(
-            "--device cuda needs a GPU and a CUDA build of torch, and this machine lacks one of them"
-        )
+        raise ConfigError("--device cuda needs a GPU and a CUDA build of torch, and this machine lacks one of them")
     device = torch.device(name if ":" in name else f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
     torch.cuda.set_device(device)
     return device
@@ -78,6 +74,10 @@ class HeldOut:
 
     def scorecards(self) -> Scorecards:
         return Scorecards().add(self.rows, self.served)
+
+
+def _outcome(model: Servable, batch: Batch) -> torch.Tensor:
+    return model.forward(batch.inputs)["expected_grade" if model.grades else "pcvr"]
 
 
 class Session:
@@ -106,9 +106,7 @@ class Session:
             calibrate(job, network, fit.randomized)
         served = job.apply(lambda batch: network(batch.inputs), fit.held_out).clip(max=1)
         plain = (
-            job.apply(lambda b: network(b.inputs, calibrated=False), fit.held_out)
-            if network.calibration
-            else served
+            job.apply(lambda b: network(b.inputs, calibrated=False), fit.held_out) if network.calibration else served
         )
         network.calibration = earlier
         return fit, HeldOut(fit.held_out, served, plain.clip(max=1))
@@ -140,7 +138,7 @@ class Session:
         cards = {}
         for method in methods if last and len(rows) else ():
             model = Servable(fit.network, self.fit_outcomes(task, method), task.grades)
-            predicted = job.apply(lambda batch, model=model: list(model(batch.inputs).values())[-1], rows)
+            predicted = job.apply(partial(_outcome, model), rows)
             cards[method] = OutcomeCard(task.propensities.afresh(), bool(task.grades)).add(
                 rows, predicted, click_chance
             )

@@ -1,6 +1,5 @@
 """The ranks of a torchrun launch. In a plain run there is one, and every exchange is free."""
 
-import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,7 +45,7 @@ class Team:
         """Every rank's rows."""
         if self.size == 1:
             return frame
-        return pl.concat(map(pl.read_ipc, self.gather(pack(frame))), rechunk=True)
+        return pl.concat(map(pl.read_ipc, self.gather(frame.write_ipc(None).getvalue())), rechunk=True)
 
     def deal(self, frame: pl.DataFrame) -> pl.DataFrame:
         """This rank's even share of rows that all ranks hold."""
@@ -54,12 +53,6 @@ class Team:
 
 
 ALONE = Team()
-
-
-def pack(frame: pl.DataFrame) -> bytes:
-    buffer = io.BytesIO()
-    frame.write_ipc(buffer)
-    return buffer.getvalue()
 
 
 @contextmanager

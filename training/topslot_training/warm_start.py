@@ -28,9 +28,7 @@ _IN_THE_GRAPH = (_EMBEDDINGS, _EFFECTS, _TOWER_EFFECTS)
 
 def save_state(folder: Path, model: Servable, encoding: Encoding, evidence: Evidence) -> None:
     state = {
-        name: tensor.cpu().contiguous()
-        for name, tensor in model.state_dict().items()
-        if name not in _IN_THE_GRAPH
+        name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items() if name not in _IN_THE_GRAPH
     }
     state |= {name: torch.tensor(getattr(encoding, name)) for name in _BY_ROW}
     for source, by_segment in evidence.contests.items():

@@ -14,7 +14,7 @@ from topslot.errors import RequestError
 from topslot.features.encoder import Columns
 from topslot.scorer import Scorer
 from topslot.settings import Settings
-from topslot.types import Arrays, Floats
+from topslot.types import Arrays, Floats, Ints
 
 ENDPOINTS = ("score", "rank")
 
@@ -111,8 +111,8 @@ class Engine:
             response.dropped += map(Dropped, map(name_of, losers.tolist()), repeat(reason))
         return response
 
-    def _at_slots(self, scored: Scored, winners: Any, curve: Floats) -> Floats:
-        pctr = scored.outputs["pctr"]
+    def _at_slots(self, scored: Scored, winners: Ints, curve: Floats) -> Floats:
+        pctr: Floats = scored.outputs["pctr"]
         if self.scorer.manifest.held:
             return np.minimum(pctr[winners] * curve[: len(winners)], 1)
         positions = np.ones(len(pctr), np.int64)

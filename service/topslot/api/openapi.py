@@ -26,11 +26,7 @@ def example(manifest: Manifest, endpoint: str) -> dict[str, Any]:
     """A request that works on this model."""
 
     def values(context: bool, row: int) -> dict[str, Any]:
-        return {
-            f.name: manifest.probe.columns[f.name][row]
-            for f in manifest.encoder.features
-            if f.context == context
-        }
+        return {f.name: manifest.probe.columns[f.name][row] for f in manifest.encoder.features if f.context == context}
 
     candidates = [
         {"id": name, **({"bid": bid} if endpoint == "rank" else {}), "features": values(False, row)}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from operator import attrgetter
+from types import GenericAlias
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -74,7 +75,8 @@ def request_type(endpoint: str, features: list[Feature], max_candidates: int) ->
     """The body of /score or /rank. /score accepts /rank's keys and does not look at them."""
 
     def feature_struct(name: str, in_columns: bool) -> Any:
-        kinds = [list[VALUE_TYPES[f.kind]] if in_columns else VALUE_TYPES[f.kind] for f in features]  # type: ignore[valid-type]
+        kinds = [VALUE_TYPES[f.kind] for f in features]
+        kinds = [GenericAlias(list, kind) for kind in kinds] if in_columns else kinds
         keys = [
             (f"feature{i}", kind | UnsetType, field(default=UNSET, name=f.name))
             for i, (f, kind) in enumerate(zip(features, kinds, strict=True))
@@ -86,16 +88,13 @@ def request_type(endpoint: str, features: list[Feature], max_candidates: int) ->
 
     values, arrays = feature_struct("Features", False), feature_struct("FeatureColumns", True)
     bid_columns: list[Key] = [
-        (name, many(kind) | UnsetType, UNSET) if default else (name, many(kind))
-        for name, kind, *default in BID_KEYS
+        (name, many(kind) | UnsetType, UNSET) if default else (name, many(kind)) for name, kind, *default in BID_KEYS
     ]
     bids, auction = BID_KEYS, AUCTION_KEYS
     if endpoint != "rank":
         bids, bid_columns, auction = _ignored(bids), _ignored(bids), _ignored(auction)
     prefix = endpoint.title()
-    row = _struct(
-        prefix + "Candidate", [("id", Id), ("features", values, field(default_factory=values)), *bids]
-    )
+    row = _struct(prefix + "Candidate", [("id", Id), ("features", values, field(default_factory=values)), *bids])
     columns = _struct(
         prefix + "Columns",
         [("id", many(Id)), ("features", arrays, field(default_factory=arrays)), *bid_columns],
@@ -117,6 +116,8 @@ class RequestReader:
 
     def read(self, data: bytes) -> Request:
         """Raises msgspec's errors for a body of the wrong shape, and RequestError for the rest."""
+        if not data.isascii():
+            data.decode()  # msgspec does not look inside what it ignores, and the decision log keeps that too
         body = self._decode(data)
         context = self._given(body.context)
         candidates = body.candidates
@@ -133,11 +134,7 @@ class RequestReader:
         return Request(body, ids, features, context, in_rows)
 
     def _given(self, values: msgspec.Struct) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in zip(self._names, astuple(values), strict=True)
-            if value is not UNSET
-        }
+        return {name: value for name, value in zip(self._names, astuple(values), strict=True) if value is not UNSET}
 
     def _transpose(self, candidates: list[Any], context: dict[str, Any]) -> dict[str, Sequence[Any]]:
         columns: dict[str, Sequence[Any]] = {}

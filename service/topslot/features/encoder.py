@@ -79,9 +79,7 @@ class Encoder:
         self._pair = [schema.fields.index(name) for name in schema.pair or ()]
         self._respell = schema.respell
         self._fallbacks = np.arange(len(schema.fields)) + schema.embedded
-        self._id_widths = [
-            (f"{side}_ids", n) for side, context in SIDES.items() if (n := schema.id_width(context))
-        ]
+        self._id_widths = [(f"{side}_ids", n) for side, context in SIDES.items() if (n := schema.id_width(context))]
         self._scalers = [
             (f"{side}_numbers", Scaler(features))
             for side, context in SIDES.items()
@@ -128,9 +126,7 @@ class Encoder:
 
     def _fingerprint(self, columns: Columns) -> Ids:
         lists = [[tokens or ("",) for tokens in columns[name]] for name in self._lists]
-        values = [list(chain.from_iterable(rows)) for rows in lists] + [
-            columns[name] for name in self._categorical
-        ]
+        values = [list(chain.from_iterable(rows)) for rows in lists] + [columns[name] for name in self._categorical]
         if not values:
             return Ids(self._salts, [], [])
         counts = list(map(len, values))

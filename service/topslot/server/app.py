@@ -64,9 +64,7 @@ class App:
             status, body = 200, await self._answer(endpoint, await self._admission.read_body(scope, receive))
         except Refusal as refusal:
             status, body = refusal.status, _encode(Problem(refusal.detail))
-            self.tally.counts[
-                ("shed",) if type(refusal) is Overloaded else ("errors", endpoint, str(status))
-            ] += 1
+            self.tally.counts[("shed",) if type(refusal) is Overloaded else ("errors", endpoint, str(status))] += 1
         headers = [_JSON, (b"content-length", b"%d" % len(body)), *_EXTRA_HEADERS.get(status, ())]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
@@ -83,9 +81,7 @@ class App:
         try:
             arranged = engine.arrange(endpoint, body)
             scored = (
-                await self._batcher.score(engine, arranged)
-                if len(body) <= SMALL_BODY_BYTES
-                else engine.score(arranged)
+                await self._batcher.score(engine, arranged) if len(body) <= SMALL_BODY_BYTES else engine.score(arranged)
             )
             answer = _encode(engine.answer(endpoint, scored))
         except (RequestError, msgspec.ValidationError) as error:
@@ -109,9 +105,7 @@ class App:
         """Look at scores and features for as many requests as a small share of the time allows."""
         self._pctr.observe_all(scored.outputs["pctr"])
         for feature, counts in engine.scorer.encoder.coverage(scored.columns).items():
-            for name, count in zip(
-                ("feature_values", "feature_missing", "feature_unseen"), counts, strict=True
-            ):
+            for name, count in zip(("feature_values", "feature_missing", "feature_unseen"), counts, strict=True):
                 self.tally.counts[name, feature] += count
         earliest = now - _SAMPLING_BURST_SECONDS / _SAMPLING_SHARE
         self._next_sample = max(self._next_sample, earliest) + (time.perf_counter() - now) / _SAMPLING_SHARE

@@ -72,8 +72,6 @@ class DecisionLog:
             self._file = None
         if self._file is None:
             path = self._folder / f"decisions-{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(4).hex()}.jsonl"
-            self._file = os.fdopen(
-                os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640), "wb", buffering=0
-            )
+            self._file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640), "wb", buffering=0)
             self._opened = time.monotonic()
         return self._file

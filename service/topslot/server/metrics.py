@@ -116,12 +116,8 @@ class Tally(Collector):
                 limits = [*(str(float(bound)) for bound in bounds), "+Inf"]
                 histogram.add_metric(values, list(zip(limits, cells[:-1].cumsum(), strict=True)), cells[-1])
             yield histogram
-        serving = GaugeMetricFamily(
-            "topslot_model_workers", "Workers on a version", labels=["version", "method"]
-        )
-        age = GaugeMetricFamily(
-            "topslot_model_age_seconds", "Since a served version was made", labels=["version"]
-        )
+        serving = GaugeMetricFamily("topslot_model_workers", "Workers on a version", labels=["version", "method"])
+        age = GaugeMetricFamily("topslot_model_age_seconds", "Since a served version was made", labels=["version"])
         for (version, method, created), count in workers.items():
             serving.add_metric([version, method], count)
             age.add_metric([version], time.time() - created)

@@ -45,7 +45,7 @@ def status_routes(settings: Settings, follower: Follower, tally: Tally) -> FastA
 
     def openapi() -> dict[str, Any]:
         document = get_openapi(title=app.title, version=app.version, routes=app.routes)
-        document = describe(document, follower.engine and manifest(), settings.max_candidates)
+        document = describe(document, manifest() if follower.engine else None, settings.max_candidates)
         if settings.api_key:
             document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
             document["security"] = [{"key": []}]

@@ -6,6 +6,7 @@ worker that has the fewest.
 
 import json
 import logging
+import math
 import os
 import selectors
 import signal
@@ -24,6 +25,7 @@ from topslot.settings import Settings
 from topslot.versions.store import ModelStore
 
 READY, CLOSED = b"r", b"c"
+_TICK_SECONDS = 0.1
 _SHARED_MEMORY = Path("/dev/shm")  # writable even in a container with a read-only file system
 
 
@@ -41,6 +43,7 @@ class Supervisor:
         self._selector = selectors.DefaultSelector()
         self._children: list[_Child] = []
         self._accepting = self._started = self._stopping = False
+        self._closing_time = math.inf
 
     def run(self) -> None:
         for _ in range(self._settings.workers):
@@ -48,7 +51,8 @@ class Supervisor:
         for name in (signal.SIGTERM, signal.SIGINT):
             signal.signal(name, lambda *_: self._stop())
         while self._children:
-            for key, _ in self._selector.select():
+            self._watch_port()
+            for key, _ in self._selector.select(_TICK_SECONDS):
                 if key.data:
                     self._hear(key.data)
                 else:
@@ -58,10 +62,13 @@ class Supervisor:
     def _stop(self) -> None:
         """Workers go on answering while they drain, with `Connection: close`."""
         if not self._stopping:
-            self._stopping = True
+            self._stopping, self._closing_time = (
+                True,
+                time.monotonic() + self._settings.drain_seconds - 2 * _TICK_SECONDS,
+            )
             log("draining")
-            for child in self._children:
-                child.process.terminate()
+        for child in self._children:
+            child.process.terminate()
 
     def _spawn(self) -> None:
         ours, theirs = socket.socketpair()
@@ -87,6 +94,8 @@ class Supervisor:
         with suppress(ConnectionError):
             news = child.channel.recv(4096)
         child.ready |= READY in news
+        if READY in news and self._stopping:  # it was starting when the signal came
+            child.process.terminate()
         child.connections -= news.count(CLOSED)
         if not news:
             self._replace(child)
@@ -95,12 +104,18 @@ class Supervisor:
             self._started = True
             host, port = self._listener.getsockname()[:2]
             log("listening", host=host, port=port, workers=len(ready))
-        accepting = self._started and any(ready)  # until then, connections wait in the port's backlog
+
+    def _watch_port(self) -> None:
+        """Until a worker is ready, connections wait in the backlog. Just before a drain ends, the port closes."""
+        closing = time.monotonic() > self._closing_time
+        accepting = self._started and not closing and any(child.ready for child in self._children)
         if accepting and not self._accepting:
             self._selector.register(self._listener, selectors.EVENT_READ)
         elif self._accepting and not accepting:
             self._selector.unregister(self._listener)
         self._accepting = accepting
+        if closing:
+            self._listener.close()
 
     def _replace(self, child: _Child) -> None:
         self._selector.unregister(child.channel)
@@ -138,9 +153,7 @@ def serve(settings: Settings) -> None:
     if settings.decision_log:
         settings.decision_log.mkdir(parents=True, exist_ok=True)
     try:
-        family, _, _, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[
-            0
-        ]
+        family, _, _, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family, backlog=4096)
     except OSError as error:
         raise ConfigError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from error

@@ -60,6 +60,8 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self._writer = _OneWrite(transport)
         self.transport = cast(asyncio.Transport, self._writer)
+        # uvicorn would leave a connection open for ever if it never sent a byte
+        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
 
     def on_response_complete(self) -> None:
         self._writer.flush()
@@ -123,9 +125,7 @@ class Worker(uvicorn.Server):
             loop.remove_reader(self._channel)
             self.should_exit = True
         for descriptor in descriptors:
-            task = loop.create_task(
-                loop.connect_accepted_socket(self._connect, socket.socket(fileno=descriptor))
-            )
+            task = loop.create_task(loop.connect_accepted_socket(self._connect, socket.socket(fileno=descriptor)))
             self._opening.add(task)
             task.add_done_callback(self._opening.discard)
 

@@ -32,6 +32,7 @@ class Probe(Record):
 class Manifest(Record):
     format: int = FORMAT
     version: str
+    """The name of its folder."""
     created: datetime
     method: str
     conversion_method: str | None = None
@@ -72,6 +73,15 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _digest(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    fields = manifest.model_dump(mode="json")
+    (folder / MANIFEST).write_text(json.dumps(fields | {"digest": _digest(fields)}, indent=1))
+
+
 def read_manifest(folder: Path) -> Manifest:
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
@@ -79,7 +89,9 @@ def read_manifest(folder: Path) -> Manifest:
             raise VersionError(
                 f"{folder} has format {fields['format']}, and this topslot reads up to {FORMAT}: upgrade topslot"
             )
-        return Manifest.model_validate(fields)
+        if fields.pop("digest") != _digest(fields):
+            raise VersionError(f"{folder / MANIFEST} was changed or is corrupt: its digest does not match")
+        return Manifest.model_validate(fields | {"version": folder.name})
     except ValidationError as error:
         raise VersionError(f"{folder / MANIFEST} is damaged: {explain(error)}") from error
     except (OSError, ValueError, LookupError, TypeError) as error:

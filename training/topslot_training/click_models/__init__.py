@@ -5,6 +5,8 @@ from topslot_training.click_models.browsing import UserBrowsing
 from topslot_training.click_models.chain import Cascade, DependentClicks, DynamicBayesian
 from topslot_training.click_models.independent import Baseline, Examination, Logistic, Mixture
 
+__all__ = ["CLICK_MODELS", "ClickModel"]
+
 CLICK_MODELS: dict[str, type[ClickModel]] = {  # simplest first
     "baseline": Baseline,
     "cascade": Cascade,

@@ -53,9 +53,7 @@ class Appeals(nn.Module):
     def forward(self, pages: Pages, satisfaction: bool = True) -> Appeal:
         table, pairs = self.by_pair(), pages.pairs.flatten()
         attraction = table[0].index_select(0, pairs).view_as(pages.shown) * pages.shown
-        return Appeal(
-            attraction, table[1].index_select(0, pairs).view_as(attraction) if satisfaction else attraction
-        )
+        return Appeal(attraction, table[1].index_select(0, pairs).view_as(attraction) if satisfaction else attraction)
 
     def penalty(self) -> Tensor:
         squares = torch.stack([effects.square().sum(1) for effects in (self.own, *self.inherited)]).sum(0)
@@ -71,23 +69,17 @@ def surprise(chance: Tensor, pages: Pages) -> Tensor:
 def fit(model: ClickModel, pages: PageSet, seed: int = 0) -> Appeals:
     """Fit `model` in place, and return the appeals that go with it."""
     appeals, random = Appeals(pages.parents, pages.click_rate), torch.Generator().manual_seed(seed)
-    batch = (
-        max(_BATCH_CELLS, len(pages.parents[0])) // pages.slots
-    )  # a step costs at least one pass over the pairs
+    batch = max(_BATCH_CELLS, len(pages.parents[0])) // pages.slots  # a step costs at least one pass over the pairs
     batch = max(1, min(batch, pages.count // 4))
     steps = max(_FEWEST_STEPS, _FEWEST_EPOCHS * pages.count // batch)
-    optimiser = torch.optim.Adam(
-        [*appeals.parameters(), *model.parameters()], _RATE, betas=(0.9, 0.99), fused=True
-    )
+    optimiser = torch.optim.Adam([*appeals.parameters(), *model.parameters()], _RATE, betas=(0.9, 0.99), fused=True)
     starts = [parameter.detach().clone() for parameter in model.parameters()]
     for step, some in zip(range(steps), _batches(pages, batch, random), strict=False):
         optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps) ** 2
         loss = surprise(model.conditional(appeals(some, model.uses_satisfaction), some.clicks), some).sum()
         habits = sum((p - start).square().sum() for p, start in zip(model.parameters(), starts, strict=True))
         optimiser.zero_grad()
-        (
-            loss + (appeals.penalty() + _HABIT_PRECISION * habits) * some.clicks.shape[1] / pages.count
-        ).backward()
+        (loss + (appeals.penalty() + _HABIT_PRECISION * habits) * some.clicks.shape[1] / pages.count).backward()
         optimiser.step()
     return appeals.requires_grad_(False)
 

@@ -23,9 +23,7 @@ def _prediction_step(task: Task, tower: OutcomeTower, imputer: OutcomeTower) -> 
     return task.step(loss, tower)
 
 
-def _joint_learning(
-    task: Task, name: str, objective: Callable[[estimators.Errors], Tensor]
-) -> Plan[OutcomeTower]:
+def _joint_learning(task: Task, name: str, objective: Callable[[estimators.Errors], Tensor]) -> Plan[OutcomeTower]:
     tower, imputer = task.tower(), task.tower()
 
     def imputation_loss(batch: Batch) -> Tensor:

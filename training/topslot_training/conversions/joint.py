@@ -21,8 +21,9 @@ _PRECISION = 4.0
 
 def joint_losses(logit: Tensor, seen_if: Tensor, observed: Tensor, outcome: Tensor) -> Tensor:
     """`seen_if` is [row, 2]: the chance of being seen if the outcome is 0, and if it is 1."""
-    seen = cross_entropy(logit, outcome) - torch.lerp(*seen_if.log().unbind(1), outcome)
-    unseen = -torch.log1p(-torch.lerp(*seen_if.unbind(1), logit.sigmoid()))
+    if_not, if_so = seen_if.unbind(1)
+    seen = cross_entropy(logit, outcome) - torch.lerp(if_not.log(), if_so.log(), outcome)
+    unseen = -torch.log1p(-torch.lerp(if_not, if_so, logit.sigmoid()))
     return torch.lerp(unseen, seen, observed)
 
 
@@ -42,8 +43,7 @@ class Observation(nn.Module):
 
     def forward(self, batch: Batch, ids: list[Tensor]) -> Tensor:
         vectors = [
-            mean_of_list(batch.inputs, i, self.factors(batch.inputs[list_names(i)[0]]))[:, None]
-            for i in self._lists
+            mean_of_list(batch.inputs, i, self.factors(batch.inputs[list_names(i)[0]]))[:, None] for i in self._lists
         ]
         if self._columns:
             vectors.append(self.factors(torch.cat(ids, 1)[:, self._columns]))
@@ -51,10 +51,7 @@ class Observation(nn.Module):
         if vectors:  # each id's first number is its own term, and all pairs of ids interact
             each = torch.cat(vectors, 1)
             logits = (
-                logits
-                + (each[..., 0].sum(1) + (each.sum(1).square().sum(1) - each.square().sum((1, 2))) / 2)[
-                    :, None
-                ]
+                logits + (each[..., 0].sum(1) + (each.sum(1).square().sum(1) - each.square().sum((1, 2))) / 2)[:, None]
             )
         seen_if: Tensor = logits.sigmoid() * self.get_buffer("by_position")[batch.position, None]
         return seen_if.clamp(1e-6, 1 - 1e-6)

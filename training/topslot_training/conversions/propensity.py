@@ -19,12 +19,8 @@ def naive_bayes(clicked: pl.DataFrame, random_outcomes: Floats, click_rate: floa
     """P(seen | outcome) = P(outcome | seen) P(seen) / P(outcome), with one prior row for each outcome."""
     seen = clicked.group_by("outcome").agg(pl.col("weight").sum()).sort("outcome")
     outcomes, weights = seen["outcome"].to_numpy(), seen["weight"].to_numpy()
-    overall = (np.isclose(random_outcomes, outcomes[:, None]).sum(1) + 1) / (
-        len(random_outcomes) + len(outcomes)
-    )
-    return dict(
-        zip(outcomes.tolist(), (weights / weights.sum() * click_rate / overall).tolist(), strict=True)
-    )
+    overall = (np.isclose(random_outcomes, outcomes[:, None]).sum(1) + 1) / (len(random_outcomes) + len(outcomes))
+    return dict(zip(outcomes.tolist(), (weights / weights.sum() * click_rate / overall).tolist(), strict=True))
 
 
 def read_random_outcomes(config: Config) -> Floats:
@@ -36,9 +32,7 @@ def read_random_outcomes(config: Config) -> Floats:
         for batch in file.batches([name])
     )
     if found.has_nulls() or not len(found):
-        raise LogError(
-            f"{config.conversion.random_sample}: column `{name}` should hold a number on every row"
-        )
+        raise LogError(f"{config.conversion.random_sample}: column `{name}` should hold a number on every row")
     return found.to_numpy()
 
 
@@ -64,9 +58,7 @@ class Propensities:
     def __call__(self, rows: pl.DataFrame, click_chance: Floats) -> Floats:
         chance = rows["propensity"].to_numpy() if self.source == "column" else click_chance
         if self.by_outcome:
-            chance = np.interp(
-                rows["outcome"].to_numpy(), list(self.by_outcome), list(self.by_outcome.values())
-            )
+            chance = np.interp(rows["outcome"].to_numpy(), list(self.by_outcome), list(self.by_outcome.values()))
         seen, floored = (rows["weight"] * rows["label"]).to_numpy().astype(float), chance.clip(self.floor, 1)
         self._sums += [
             seen.sum(),

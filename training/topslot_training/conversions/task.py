@@ -20,6 +20,7 @@ from topslot_training.fitting.batches import Batch, Rows, inputs_of
 from topslot_training.fitting.loop import Stage
 from topslot_training.fitting.step import Step
 from topslot_training.job import SEARCH_ROWS, Job
+from topslot_training.logs.log import Log
 from topslot_training.logs.spool import gather_rows
 from topslot_training.networks.click import ClickNetwork
 from topslot_training.networks.outcome import OutcomeTower, Shared, share
@@ -33,36 +34,35 @@ def cross_entropy(logit: Tensor, label: Tensor) -> Tensor:
     return nn.functional.binary_cross_entropy_with_logits(logit, label, reduction="none")
 
 
+def clicks_by_outcome(log: Log, parts: Sequence[int]) -> pl.DataFrame:
+    """Raises LogError unless there are two outcomes or more to tell apart."""
+    columns = ["label", "weight", "outcome", *(["time"] if log.span else [])]
+    clicks = (pl.col("weight") * pl.col("label")).cast(pl.Float64).sum()
+    found = pl.concat(
+        log.matured(log.part(index, columns)).filter(pl.col("label") > 0).group_by("outcome").agg(clicks)
+        for index in parts
+    )
+    if found["outcome"].n_unique() < 2:
+        window = " outside the conversion window" if log.config.conversion.window_hours else ""
+        raise LogError(
+            f"column `{log.config.outcome}` does not vary among the clicks{window}: take it out of the config"
+        )
+    return found.sort("outcome", "weight")
+
+
 class Task:
     def __init__(self, job: Job, click: ClickNetwork, parts: Sequence[int]) -> None:
         """`parts` are the parts of the log to learn from."""
         self.job, self.click, self._parts = job, click, parts
         self.shared = lru_cache(maxsize=1)(self._shared)
         self.click_rate = float(job.log.clicks.sum() / job.total_weight)
-        columns = ["label", "weight", "outcome", *(["time"] if job.log.span else [])]
-        by_outcome = [
-            job.log.matured(job.log.part(index, columns))
-            .filter(pl.col("label") > 0)
-            .group_by("outcome")
-            .agg(weight=(pl.col("weight") * pl.col("label")).cast(pl.Float64).sum())
-            for index in parts
-        ]
-        clicked = pl.concat(by_outcome).sort("outcome", "weight")
+        clicked = clicks_by_outcome(job.log, parts)
         self._range, self.mean, self._dispersion = self._describe(clicked)
         self.propensities = Propensities.of(job.config, self.click_rate, clicked)
 
     def _describe(self, clicked: pl.DataFrame) -> tuple[tuple[float, float], float, float]:
         """The outcome's range, its scaled mean, and its variance over that of a 0/1 outcome."""
-        outcomes, weights, config = (
-            clicked["outcome"].to_numpy(),
-            clicked["weight"].to_numpy(),
-            self.job.config,
-        )
-        if len(np.unique(outcomes)) < 2:
-            window = " outside the conversion window" if config.conversion.window_hours else ""
-            raise LogError(
-                f"nothing can be learned from column `{config.outcome}`: it does not vary among the clicks{window}"
-            )
+        outcomes, weights, config = clicked["outcome"].to_numpy(), clicked["weight"].to_numpy(), self.job.config
         low, high = (float(outcomes.min()), float(outcomes.max())) if config.columns.grade else (0.0, 1.0)
         scaled = (outcomes - low) / (high - low)
         mean = float(np.average(scaled, weights=weights))
@@ -88,9 +88,7 @@ class Task:
         def frames() -> Iterator[pl.DataFrame]:
             for rows in map(self.encoded, self._parts):
                 counted = rows.with_columns(pl.col("weight") * self.job.mean_weight)
-                yield self._scaled(
-                    rows.with_columns(propensity=self.propensities(counted, self.click_chance(rows)))
-                )
+                yield self._scaled(rows.with_columns(propensity=self.propensities(counted, self.click_chance(rows))))
 
         return self.job.shuffled(frames())
 
@@ -106,7 +104,7 @@ class Task:
     @cached_property
     def _pretrained(self) -> OutcomeTower:
         job, encoding = self.job, self.job.encoding
-        tower = OutcomeTower(self.click, len(encoding.fields), len(encoding.schema.fields))
+        tower = OutcomeTower(self.click, encoding)
         if not (job.earlier and job.earlier.restore_tower(tower, encoding)):
             ids, signals, seen = self._regression(next(self._clicked(self._parts[::-1])), tower)
             found = regress(ids, signals, seen, free=1)
@@ -127,8 +125,7 @@ class Task:
         log = self.job.log
         clicked = (log.matured(log.part(index)).filter(pl.col("label") > 0) for index in parts)
         return (
-            self._scaled(self.job.encoded(rows, self.click.bypass))
-            for rows in gather_rows(clicked, _REGRESSION_ROWS)
+            self._scaled(self.job.encoded(rows, self.click.bypass)) for rows in gather_rows(clicked, _REGRESSION_ROWS)
         )
 
     def _regression(self, rows: pl.DataFrame, tower: OutcomeTower) -> tuple[Ints, Floats, Observations]:
@@ -144,9 +141,7 @@ class Task:
     def errors(self, batch: Batch, logit: Tensor, guess: Tensor | None = None) -> Errors:
         """The errors of these logits. The imputed ones are against `guess`, a probability for every row."""
         imputed = torch.zeros_like(logit) if guess is None else cross_entropy(logit, guess)
-        return Errors(
-            cross_entropy(logit, batch.outcome), imputed, batch.label, batch.propensity, batch.weight
-        )
+        return Errors(cross_entropy(logit, batch.outcome), imputed, batch.label, batch.propensity, batch.weight)
 
     def step(self, loss: Callable[[Batch], Tensor], module: nn.Module) -> Step:
         """`loss` is for one outcome. Only clicks show outcomes, so only they count against the priors."""

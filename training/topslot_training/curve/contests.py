@@ -67,9 +67,7 @@ def within_cells(rows: pl.DataFrame, cell: pl.Expr, slots: int) -> Contests:
     if not len(rows):
         return Contests(np.zeros((slots, slots)))
     cells = rows.with_columns(cell=cell)["cell"].rank("dense").to_numpy().astype(np.int64) - 1
-    shares = sparse.csr_array(
-        (views / np.bincount(cells, views)[cells], (cells, slot)), (cells.max() + 1, slots)
-    )
+    shares = sparse.csr_array((views / np.bincount(cells, views)[cells], (cells, slot)), (cells.max() + 1, slots))
     hit = np.flatnonzero(clicks)
     return _contests(shares[cells[hit]], slot[hit], clicks[hit], stands_for[hit])
 
@@ -87,22 +85,21 @@ def after_moves(rows: pl.DataFrame, slots: int, pilot: Floats) -> Contests:
     ends, totals = views.cumsum(), np.bincount(unit, views)
     first, total = (totals.cumsum() - totals)[unit], totals[unit]
     looks = np.bincount(unit, views * pilot[slot])
-    rate = (np.bincount(unit, clicks) + _PRIOR_CLICKS) / (
-        looks + _PRIOR_CLICKS * looks.sum() / max(clicks.sum(), 1)
-    )
+    rate = (np.bincount(unit, clicks) + _PRIOR_CLICKS) / (looks + _PRIOR_CLICKS * looks.sum() / max(clicks.sum(), 1))
     stride = np.quantile(views, 0.99)  # after down-sampling, one kept row stands for many
     lags = np.array(_NEAR_LAGS + _FAR_LAGS)
     used = np.maximum(len(_NEAR_LAGS), lags.searchsorted(total / stride / _ROWS_PER_FAR_LAG, "right"))
     since = ends - views - first + stride * stream("lags").uniform(0.01, 0.99, len(views))
-    hit = np.flatnonzero(clicks)
+    hit, expected = np.flatnonzero(clicks), rate[unit] * views * pilot[slot] / used
     closing, real = np.zeros((slots, slots)), []
+    matter = np.flatnonzero((since < lags[used - 1] * stride) | (clicks > 0))
     for index, lag in enumerate(lags * stride):
-        early = since < lag
-        row = np.flatnonzero((early | (clicks > 0)) & (used > index))
+        matter = matter[used[matter] > index]
+        row = matter[(since[matter] < lag) | (clicks[matter] > 0)]
         earlier = ends.searchsorted(first[row] + (since[row] - lag) % total[row], "right")
-        loser, wraps = slot[np.minimum(earlier, len(slot) - 1)], early[row]
+        loser, wraps = slot[np.minimum(earlier, len(slot) - 1)], since[row] < lag
         ahead, behind = row[wraps], row[~wraps]
-        np.add.at(closing, (loser[wraps], slot[ahead]), (rate[unit] * views * pilot[slot] / used)[ahead])
+        closing += np.bincount(loser[wraps] * slots + slot[ahead], expected[ahead], slots**2).reshape(slots, slots)
         real.append((1 / used[behind], hit.searchsorted(behind), loser[~wraps]))
     share, row, loser = map(np.concatenate, zip(*real, strict=True))
     shares = sparse.csr_array((share, (row, loser)), (len(hit), slots))

@@ -13,7 +13,7 @@ from topslot_training.logs.log import PART_ROWS, Log
 
 
 def curve_from_features(log: Log, encoding: Encoding, slots: int) -> Posterior:
-    """Fit ids, numbers and position together; then compare each slot's clicks with what its ads would get at the top."""
+    """Fit ids, numbers and position together; then compare a slot's clicks with its ads' at the top."""
     rows = log.latest(2 * PART_ROWS)
     ids, numbers = matrices(encode(encoding.encoder, rows), len(rows))
     slot = rows["position"].to_numpy().astype(np.int64) - 1

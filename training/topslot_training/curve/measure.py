@@ -16,7 +16,8 @@ from topslot_training.logs.log import Log
 from topslot_training.logs.spool import gather_rows
 
 _STRETCH_ROWS = 700_000
-_PILOT_ROUNDS = 3
+_PILOT_ROUNDS = 5
+_PILOT_WINS = 5000
 _THIN_SPREAD = 0.06
 _FEATURES_SLOPE_SPREAD = 0.12
 _USABLE_SPREAD: dict[Source, float] = {"randomized": 0.35, "movement": 0.15}
@@ -56,9 +57,7 @@ class Evidence:
 
     @property
     def slots(self) -> int:
-        return max(
-            (len(c.wins) for by_segment in self.contests.values() for c in by_segment.values()), default=1
-        )
+        return max((len(c.wins) for by_segment in self.contests.values() for c in by_segment.values()), default=1)
 
 
 def unit_of(rows: pl.DataFrame) -> pl.Series:
@@ -90,18 +89,15 @@ def collect_evidence(log: Log, evidence: Evidence | None = None) -> Evidence:
     if "segment" in log.sample:
         frequent = log.sample["segment"].value_counts().sort("count", "segment", descending=True)
         named = frequent["segment"].head(_MOST_SEGMENTS).to_list()
-    for stretch in gather_rows(
-        (log.part(index, columns) for index in range(log.part_count + 1)), _STRETCH_ROWS
-    ):
+    for stretch in gather_rows((log.part(index, columns) for index in range(log.part_count + 1)), _STRETCH_ROWS):
         segment = (
-            pl.when(pl.col("segment").is_in(named)).then("segment").otherwise(pl.lit(ALL))
-            if named
-            else pl.lit(ALL)
+            pl.when(pl.col("segment").is_in(named)).then("segment").otherwise(pl.lit(ALL)) if named else pl.lit(ALL)
         )
         for (name,), rows in stretch.with_columns(segment=segment).group_by("segment", maintain_order=True):
             evidence.add("randomized", str(name), _randomized(log, rows.filter("randomized"), slots))
             if "ad" in rows:
-                evidence.add("movement", str(name), _movement(log, rows.filter(~pl.col("randomized")), slots))
+                known = evidence.total(["movement"], slots)[:slots, :slots]
+                evidence.add("movement", str(name), _movement(log, rows.filter(~pl.col("randomized")), known))
     return evidence
 
 
@@ -112,7 +108,9 @@ def _randomized(log: Log, rows: pl.DataFrame, slots: int) -> Contests:
     return within_cells(rows, pl.col("position").max().over("request") if whole_pages else pl.lit(0), slots)
 
 
-def _movement(log: Log, rows: pl.DataFrame, slots: int) -> Contests:
+def _movement(log: Log, rows: pl.DataFrame, known: Floats) -> Contests:
+    """`known` holds the wins so far. Once there are many, they are pilot enough."""
+    slots = len(known)
     position, columns = pl.col("position"), log.config.columns
     rows = rows.with_columns(unit_of(rows))
     rows = rows.filter(position.min().over("unit") < position.max().over("unit"))
@@ -121,9 +119,9 @@ def _movement(log: Log, rows: pl.DataFrame, slots: int) -> Contests:
     if columns.impressions:  # counts have no order inside their period
         return within_cells(rows, pl.struct("unit", "time"), slots)
     rows = rows.sort("unit", "time", "request")
-    contests = within_cells(rows, pl.col("unit"), slots)
-    for _ in range(_PILOT_ROUNDS):
-        contests = after_moves(rows, slots, np.exp(fit_curve(contests.evidence).mean))
+    contests = Contests(0 * known)
+    for _ in range(1 if known.sum() > _PILOT_WINS else _PILOT_ROUNDS):
+        contests = after_moves(rows, slots, np.exp(fit_curve(known + contests.evidence).mean))
     return contests
 
 
@@ -135,14 +133,8 @@ def _typical_spread(log: Log, found: Posterior) -> float:
 def estimates(log: Log, evidence: Evidence) -> dict[Source, Posterior]:
     """Each source's own curve, if it has enough to say about the slots that the log uses most."""
     slots = max(evidence.slots, len(log.views))
-    alone = {
-        source: fit_curve(evidence.total([source], slots)) for source in _USABLE_SPREAD if len(log.views) > 1
-    }
-    return {
-        source: found
-        for source, found in alone.items()
-        if _typical_spread(log, found) < _USABLE_SPREAD[source]
-    }
+    alone = {source: fit_curve(evidence.total([source], slots)) for source in _USABLE_SPREAD if len(log.views) > 1}
+    return {source: found for source, found in alone.items() if _typical_spread(log, found) < _USABLE_SPREAD[source]}
 
 
 def decide(log: Log, evidence: Evidence, from_features: Callable[[int], Posterior]) -> Curve:
@@ -180,9 +172,6 @@ def by_segment(evidence: Evidence, sources: list[Source], overall: Posterior) ->
     """A curve for each segment, or none if their differences could be chance."""
     names = sorted({name for source in sources for name in evidence.contests[source]} - {ALL})
     wins = {name: evidence.total(sources, len(overall.mean), name) for name in names}
-    if (
-        len(names) < 2
-        or chdtrc(len(names) - 1, tilt_disagreement(list(wins.values()), overall)) > _REAL_SEGMENT_EFFECT
-    ):
+    if len(names) < 2 or chdtrc(len(names) - 1, tilt_disagreement(list(wins.values()), overall)) > _REAL_SEGMENT_EFFECT:
         return {}
     return {name: fit_curve(wins[name], around=overall.mean) for name in names}

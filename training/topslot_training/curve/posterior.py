@@ -24,10 +24,7 @@ class Posterior:
 
     def points(self) -> list[CurvePoint]:
         values = np.exp([self.mean, self.mean - Z_95 * self.spread, self.mean + Z_95 * self.spread]).T
-        return [
-            CurvePoint(position=k, examination=x, low=low, high=high)
-            for k, (x, low, high) in enumerate(values, 1)
-        ]
+        return [CurvePoint(position=k, examination=x, low=low, high=high) for k, (x, low, high) in enumerate(values, 1)]
 
 
 def _slopes(wins: Floats, log_curve: Floats) -> tuple[Floats, Floats]:
@@ -47,9 +44,7 @@ def fit_curve(wins: Floats, around: Floats | None = None, slope_spread: float = 
 
 def _fit(wins: Floats, centre: Floats, slope_spread: float, roughness: float) -> Posterior:
     depth = np.log(np.arange(2, len(wins) + 1))
-    prior = np.linalg.inv(
-        slope_spread**2 * np.outer(depth, depth) + roughness**2 * np.minimum.outer(depth, depth)
-    )
+    prior = np.linalg.inv(slope_spread**2 * np.outer(depth, depth) + roughness**2 * np.minimum.outer(depth, depth))
     mean = centre.copy()
     for _ in range(100):
         gradient, information = _slopes(wins, mean)

@@ -20,7 +20,7 @@ _FAMILIES = {
 
 
 def randomized_pages_needed(log: Log, curve: Curve) -> int:
-    """For a 95% interval within 5% on the weakest of the top slots. Two counts a and b give a log ratio a variance of 1/a + 1/b."""
+    """For a 95% interval within 5% on the weakest of the top slots. The log of a/b has variance 1/a + 1/b."""
     examination = np.array(curve.table()[0][:_SLOTS_THAT_MATTER])
     top_ctr = log.clicks.sum() / (log.views @ curve.table()[0][: len(log.views)])
     return int((Z_95 / _PRECISION) ** 2 * (1 + 1 / examination.min()) / top_ctr)
@@ -39,7 +39,8 @@ def advise(log: Log, curve: Curve, models: list[dict[str, Any]], several_clicks:
         )
     if segment := log.config.columns.segment:
         advice.append(
-            f"Attention really differs by `{segment}`. With columns.segment in the config, training and /rank use a curve for each."
+            f"Attention really differs by `{segment}`. "
+            "With columns.segment in the config, training and /rank use a curve for each."
             if curve.segment
             else f"No difference in attention by `{segment}` stands out from chance, so one curve serves all."
         )
@@ -47,7 +48,8 @@ def advise(log: Log, curve: Curve, models: list[dict[str, Any]], several_clicks:
         adequate = {entry["name"] for entry in models if not entry["clearly_worse"]}
         simplest = next(name for name in CLICK_MODELS if name in adequate)
         advice.append(
-            f"The simplest model that is not clearly worse than the best is `{simplest}`. {_FAMILIES[CLICK_MODELS[simplest].family]}"
+            f"The simplest model that is not clearly worse than the best is `{simplest}`. "
+            f"{_FAMILIES[CLICK_MODELS[simplest].family]}"
         )
         if several_clicks:
             advice.append(

@@ -39,9 +39,7 @@ def diagnose(
     else:
         models, flips = rank_models(paged), flip_experiment(count_flips(paged.everything()))
         several_clicks = paged.several_clicks / paged.pages
-        skipped = (
-            [] if flips else ["The flip experiment was left out: no two ads were often shown in both orders."]
-        )
+        skipped = [] if flips else ["The flip experiment was left out: no two ads were often shown in both orders."]
     raw = np.divide(log.clicks, log.views, out=np.zeros(len(log.views)), where=log.views > 0)
     return {
         "rows": log.rows,

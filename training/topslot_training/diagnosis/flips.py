@@ -64,7 +64,8 @@ def event_chances(name: str, upper: Floats, lower: Floats, both: float = 0.0) ->
     chances: Floats = np.column_stack(
         [upper - together, lower - together, together, 1 - upper - lower + together]
     ).clip(_EDGE)
-    return chances / chances.sum(1, keepdims=True)
+    chances /= chances.sum(1, keepdims=True)
+    return chances
 
 
 def _rates(events: Floats) -> Rates:
@@ -86,11 +87,7 @@ def _cross_validated(name: str, rates: Rates, flipped: Floats, folds: Floats) ->
     for fold in np.unique(folds):
         others = folds != fold
         both = flipped[others, 2].sum() / max(flipped[others].sum(), 1)
-        shift = (
-            minimize_scalar(loss, bounds=(-3, 3), args=(others, both), method="bounded").x
-            if others.any()
-            else 0
-        )
+        shift = minimize_scalar(loss, bounds=(-3, 3), args=(others, both), method="bounded").x if others.any() else 0
         total += loss(shift, ~others, both)
     return total
 

@@ -27,8 +27,7 @@ class PagedLog:
         self._click_rate = float(log.clicks.sum() / log.views.sum())
         pairs = self._pairs(log)
         self._parents = [
-            torch.tensor(pairs[name].rank("dense").to_numpy().astype(np.int64) - 1)
-            for name in pairs.columns[1:]
+            torch.tensor(pairs[name].rank("dense").to_numpy().astype(np.int64) - 1) for name in pairs.columns[1:]
         ]
         vocabulary = Vocabulary.build(pairs["unit"].to_numpy(), np.arange(len(pairs)))
         cells = log.rows * self.slots * log.views[0] / log.views.sum()
@@ -54,9 +53,7 @@ class PagedLog:
     def _pairs(log: Log) -> pl.DataFrame:
         found: list[pl.DataFrame] = []
         for rows in log.batches():
-            found.append(
-                rows.select(unit_of(rows), *(name for name in ("ad", "query") if name in rows)).unique("unit")
-            )
+            found.append(rows.select(unit_of(rows), *(name for name in ("ad", "query") if name in rows)).unique("unit"))
             if sum(map(len, found[1:])) > max(len(found[0]), PART_ROWS):
                 found = [pl.concat(found).unique("unit")]
         return pl.concat(found).unique("unit").sort("unit")
@@ -65,12 +62,13 @@ class PagedLog:
         """A row for each page. A slot's code is twice its pair, plus 1 for a click."""
         page, requests = rows["request"].rle_id().to_numpy(), rows["request"].unique(maintain_order=True)
         codes = np.full((len(requests), self.slots), _GAP, np.int32)
-        codes[page, rows["position"].to_numpy() - 1] = 2 * rows["pair"].to_numpy() + rows[
-            "label"
-        ].to_numpy().astype(int)
+        codes[page, rows["position"].to_numpy() - 1] = 2 * rows["pair"].to_numpy() + rows["label"].to_numpy().astype(
+            int
+        )
         if repeats := len(rows) - np.count_nonzero(codes != _GAP):
             raise LogError(
-                f"`{log.config.columns.request}` does not tell pages apart: {repeats:,} or more rows repeat a position of their request"
+                f"`{log.config.columns.request}` does not tell pages apart: "
+                f"{repeats:,} or more rows repeat a position of their request"
             )
         self.pages += len(codes)
         self.several_clicks += int(np.sum(((codes > 0) & (codes % 2 == 1)).sum(1) > 1))
@@ -80,9 +78,7 @@ class PagedLog:
         def chunks() -> Iterator[Pages]:
             return (_pages(frame) for frame in self._training if len(frame))
 
-        return PageSet(
-            chunks, sum(self._training.sizes.values()), self.slots, self._parents, self._click_rate
-        )
+        return PageSet(chunks, sum(self._training.sizes.values()), self.slots, self._parents, self._click_rate)
 
     def held_out(self) -> Iterator[tuple[pl.DataFrame, Pages]]:
         return ((frame, _pages(frame)) for frame in self._held_out if len(frame))

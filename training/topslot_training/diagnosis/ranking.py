@@ -23,8 +23,7 @@ def _perplexities(model: ClickModel, appeals: Appeals, paged: PagedLog) -> Float
     for frame, pages in paged.held_out():
         appeal = appeals(pages)
         terms = [
-            surprise(chance, pages)
-            for chance in (model.marginal(appeal), model.conditional(appeal, pages.clicks))
+            surprise(chance, pages) for chance in (model.marginal(appeal), model.conditional(appeal, pages.clicks))
         ]
         sums.index_add_(
             0, torch.from_numpy(group_of(frame)), torch.stack([*terms, pages.shown]).permute(2, 0, 1).double()
@@ -37,7 +36,8 @@ def _perplexities(model: ClickModel, appeals: Appeals, paged: PagedLog) -> Float
 
 def rank_models(paged: PagedLog) -> list[dict[str, Any]]:
     """Best first. Each says whether it is clearly worse than the best, by a paired interval."""
-    found, overall = [], {}
+    found: list[dict[str, Any]] = []
+    overall = {}
     for name, kind in CLICK_MODELS.items():
         say(f"fitting the {name} model")
         model, started = kind(paged.slots), time.perf_counter()

@@ -29,13 +29,9 @@ def regress(ids: Ints, numbers: Floats, rows: Observations, rounds: int = 6, fre
         ids.shape[1],
         numbers.shape[1],
     )
-    groups = np.concatenate([design.fields, [fields] * (count - free), [fields + 1] * (free + 1)]).astype(
-        np.int64
-    )
+    groups = np.concatenate([design.fields, [fields] * (count - free), [fields + 1] * (free + 1)]).astype(np.int64)
     weights, variances = fit_with_variances(design, rows, groups, {fields + 1: _INTERCEPT_VARIANCE}, rounds)
-    return Regression(
-        variances[:fields], weights[len(design.ids) : -1], float(weights[-1]), design.times(weights)
-    )
+    return Regression(variances[:fields], weights[len(design.ids) : -1], float(weights[-1]), design.times(weights))
 
 
 class Beliefs:

@@ -80,9 +80,7 @@ class Design:
         self, information: Floats, prior: Floats, target: Floats, steps: int, start: Floats | None = None
     ) -> Floats:
         shape, diagonal = (self.size, self.size), self.back(information, squared=True) + prior
-        hessian = LinearOperator(
-            shape, lambda v: self.back(information * self.times(v)) + prior * v, dtype=np.float32
-        )
+        hessian = LinearOperator(shape, lambda v: self.back(information * self.times(v)) + prior * v, dtype=np.float32)
         scaling = LinearOperator(shape, lambda v: v / diagonal, dtype=np.float32)
         solution: Floats = cg(hessian, target, start, maxiter=steps, M=scaling, rtol=1e-3)[0]
         return solution

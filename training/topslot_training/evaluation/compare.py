@@ -48,12 +48,8 @@ def compare(
                 **cards[method].summary(),
                 **_differences(cards[method], cards[methods[0]]),
             }
-            entry |= fit.notes | {
-                "stages": [{"name": n, **asdict(p)} for n, p in session.trainer.stages[done:]]
-            }
-            table.append(
-                entry | {"leakage": session.trainer.follow(probe_leakage(job, fit.network, fit.held_out))}
-            )
+            entry |= fit.notes | {"stages": [{"name": n, **asdict(p)} for n, p in session.trainer.stages[done:]]}
+            table.append(entry | {"leakage": session.trainer.follow(probe_leakage(job, fit.network, fit.held_out))})
             if config.outcome and method == methods[0]:
                 say("training the conversion methods")
                 outcomes = session.try_outcomes(fit, conversion_methods or list(CONVERSION_METHODS))
@@ -101,9 +97,7 @@ def _verdict(cards: dict[str, Scorecards]) -> list[str]:
 def _standings(kind: str, cards: dict[str, Any]) -> str:
     best = min(cards, key=lambda name: cards[name].estimates()["log_loss"][0])
     level = [
-        name
-        for name in cards
-        if name != best and not (cards[name].against(cards[best])["log_loss"]["low"] or 0) > 0
+        name for name in cards if name != best and not (cards[name].against(cards[best])["log_loss"]["low"] or 0) > 0
     ]
     tail = (
         f"but the rows are too few to tell it from {', '.join(level)}"

@@ -34,13 +34,9 @@ def evaluate(
     manifest, trained = scorer.manifest, config_of(scorer)
     given = trained.model_copy(update={"columns": load_config(config).columns}) if config else trained
     with open_logs(logs, events, given) as (files, opened, decisions):
-        opened = _for_scoring(opened, files, lenient=config is None).changed(
-            "reading", skip_bad_rows=skip_bad_rows
-        )
+        opened = _for_scoring(opened, files, lenient=config is None).changed("reading", skip_bad_rows=skip_bad_rows)
         top = 1 if decisions else manifest.training["top_position"]
-        log = Log(
-            files, opened, features=manifest.encoder.features, respell=manifest.encoder.respell, top=top
-        )
+        log = Log(files, opened, features=manifest.encoder.features, respell=manifest.encoder.respell, top=top)
         result = {"model": scorer.version, "method": manifest.method} | _measure(scorer, log)
         return result | ({"off_policy": evaluate_policy(scorer, decisions)} if decisions else {})
 
@@ -48,11 +44,7 @@ def evaluate(
 def _for_scoring(config: Config, files: list[LogFile], lenient: bool) -> Config:
     """A test log may lack columns that only training needed."""
     columns = config.columns
-    absent = [
-        part
-        for part in _DISPENSABLE
-        if lenient and all(getattr(columns, part) not in f.columns for f in files)
-    ]
+    absent = [part for part in _DISPENSABLE if lenient and all(getattr(columns, part) not in f.columns for f in files)]
     if "time" in absent:
         config = config.changed("conversion", window_hours=None)
     return config.changed("columns", **dict.fromkeys([*absent, "ad", "query", "segment"]))
@@ -70,12 +62,8 @@ def _measure(scorer: Scorer, log: Log) -> dict[str, Any]:
         cards.add(known, known["position_pctr"].to_numpy())
         if outcomes:
             known = log.matured(known)
-            outcomes.add(
-                known, known[output].to_numpy().astype(np.float64), known["position_pctr"].to_numpy()
-            )
+            outcomes.add(known, known[output].to_numpy().astype(np.float64), known["position_pctr"].to_numpy())
     if not cards.logged.rows:
         raise LogError("every row is in a position that the model does not know")
-    left_out = dict(log.findings.counts) | (
-        {"rows below the last slot that the model knows": beyond} if beyond else {}
-    )
+    left_out = dict(log.findings.counts) | ({"rows below the last slot that the model knows": beyond} if beyond else {})
     return cards.summary() | {"conversion": outcomes and outcomes.summary(), "left_out": left_out}

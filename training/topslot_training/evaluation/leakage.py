@@ -12,7 +12,7 @@ _PROBE_EPOCHS = 12
 
 
 def probe_leakage(job: Job, network: ClickNetwork, rows: pl.DataFrame) -> Plan[float | None]:
-    """The share of b's variance that the probe explains: it learns on half the held-out requests, and is scored on the rest."""
+    """The share of b's variance explained on half the held-out requests, after learning on the other half."""
     rows = rows.head(_PROBE_ROWS)
     half = pl.col("request") // 1024 % 2 == 0
     fitted, scored = rows.filter(half), rows.filter(~half)

@@ -50,9 +50,7 @@ def evaluate_policy(scorer: Scorer, decisions: Decisions) -> dict[str, Any]:
 def _replay(engine: Engine, decision: Decision) -> tuple[Floats, Floats]:
     """One page's clicks and value, as logged, weighted and doubly robust; and its part in the overlap."""
     scored = engine.evaluate("rank", decision.request)
-    value_of = dict(
-        zip(scored.request.ids, values_per_click(scored.request, scored.outputs).tolist(), strict=True)
-    )
+    value_of = dict(zip(scored.request.ids, values_per_click(scored.request, scored.outputs).tolist(), strict=True))
     explored = decision.response.randomized is not msgspec.UNSET
     rewards, slots = np.zeros((3, 2)), np.zeros(len(_SLOT_TERMS))
     for shown, click, wanted in zip(
@@ -61,9 +59,7 @@ def _replay(engine: Engine, decision: Decision) -> tuple[Floats, Floats]:
         same, chance = shown.id == wanted.id, shown.propensity or 1.0
         weight, expected = same / chance, wanted.position_pctr or 0.0
         rewards[0] += click, click * value_of[shown.id]
-        rewards[1:] += np.outer(
-            [weight * click, expected + weight * (click - expected)], [1, value_of[wanted.id]]
-        )
+        rewards[1:] += np.outer([weight * click, expected + weight * (click - expected)], [1, value_of[wanted.id]])
         differs = not same if not decision.response.randomized else False
         slots += 1, weight, weight**2, differs and not explored, differs, same and click and chance < 0.5
     return rewards, slots
@@ -74,13 +70,13 @@ def _overlap(total: dict[str, float]) -> dict[str, Any]:
     unsupported, differing = (total[name] / (total["slots"] or 1) for name in ("unsupported", "differing"))
     warning = None
     if unsupported > _NEGLIGIBLE_SHARE:
-        warning = (
-            f"{unsupported:.0%} of the version's choices could never have been logged; serve with --explore"
-        )
+        warning = f"{unsupported:.0%} of the version's choices could never have been logged; serve with --explore"
     elif effective < _FEWEST_EFFECTIVE_SLOTS:
         warning = f"the weights leave an effective sample of only {effective:.0f} slots"
     elif differing > _NEGLIGIBLE_SHARE and total["explored_clicks"] < _FEWEST_EXPLORED_CLICKS:
-        warning = f"only {total['explored_clicks']:.0f} clicks show how its choices do where they differ from the logged ones"
+        warning = (
+            f"only {total['explored_clicks']:.0f} clicks show how its choices do where they differ from the logged ones"
+        )
     return {
         "effective_sample_size": effective,
         "reliable": warning is None,

@@ -18,9 +18,7 @@ class OutcomeCard:
         self._sums = np.zeros((GROUPS, 8))
 
     def add(self, rows: pl.DataFrame, predicted: Floats, click_chance: Floats) -> "OutcomeCard":
-        outcome, observed, weight = (
-            rows[name].to_numpy().astype(float) for name in ("outcome", "label", "weight")
-        )
+        outcome, observed, weight = (rows[name].to_numpy().astype(float) for name in ("outcome", "label", "weight"))
         inverse = observed / self._propensities(rows, click_chance)
         error = (outcome - predicted) ** 2 if self._graded else cross_entropy(outcome, predicted)
         imputed = 0.0 if self._graded else cross_entropy(predicted, predicted)

@@ -63,9 +63,7 @@ class Scorecard:
         low, high = _LOGIT_RANGE
         bins = ((logit(chance).clip(low, high) - low) * ((_BINS - 1) / (high - low))).astype(np.int64)
         sums, slots = (weight, weight * label, weight * chance), rows["position"].to_numpy() - 1
-        self._bins += np.reshape(
-            [np.bincount(group * _BINS + bins, s, GROUPS * _BINS) for s in sums], self._bins.shape
-        )
+        self._bins += np.reshape([np.bincount(group * _BINS + bins, s, GROUPS * _BINS) for s in sums], self._bins.shape)
         self._loss += np.bincount(group, weight * cross_entropy(label, chance), GROUPS)
         by_position = np.array([np.bincount(slots, s, self._positions.shape[1]) for s in sums], float)
         by_position[:, : self._positions.shape[1]] += self._positions
@@ -97,7 +95,7 @@ class Scorecard:
         intervals = {name: interval(values) for name, values in self.estimates().items()}
         by_score = self._bins.sum(1)
         deciles = ((by_score[0].cumsum() - by_score[0] / 2) * 10 / by_score[0].sum()).astype(int).clip(0, 9)
-        by_decile = np.array([np.bincount(deciles, sums, 10) for sums in by_score])
+        by_decile = np.array([np.bincount(deciles, sums, 10) for sums in by_score], float)
         return {
             "rows": self.rows,
             **{name: found["value"] for name, found in intervals.items()},
@@ -133,6 +131,4 @@ class Scorecards:
         return self
 
     def summary(self) -> dict[str, Any]:
-        return self.logged.summary() | {
-            "randomized": self.randomized.summary() if self.randomized.rows else None
-        }
+        return self.logged.summary() | {"randomized": self.randomized.summary() if self.randomized.rows else None}

@@ -48,9 +48,7 @@ def inputs_of(rows: pl.DataFrame) -> Arrays:
 
 def tensors(arrays: Arrays, device: torch.device | str = "cpu") -> Inputs:
     return {
-        name: torch.from_numpy(np.array(values, np.int64 if values.dtype.kind in "iu" else np.float32)).to(
-            device
-        )
+        name: torch.from_numpy(np.array(values, np.int64 if values.dtype.kind in "iu" else np.float32)).to(device)
         for name, values in arrays.items()
     }
 
@@ -96,9 +94,7 @@ class Rows:
         self._sizes = team.sum(np.array([self._spool.sizes[part] for part in range(self.parts)]))
         self.count = int(self._sizes.sum())
 
-    def batches(
-        self, part: int, size: int, random: np.random.Generator, device: torch.device
-    ) -> Iterator[Batch]:
+    def batches(self, part: int, size: int, random: np.random.Generator, device: torch.device) -> Iterator[Batch]:
         """One part, shuffled. All ranks get the same number of batches."""
         rows = self._spool.read(part)
         rows = rows[random.permutation(len(rows))]

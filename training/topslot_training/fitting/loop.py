@@ -99,9 +99,7 @@ class Trainer:
             for part in order[done.part :]:
                 random = stream("batches", self.seed, done.epoch, part, self.team.rank)
                 torch.manual_seed(int(random.integers(2**62)))
-                for batch in stage.rows.batches(
-                    part, stage.batch_size or self.batch_size, random, self.device
-                ):
+                for batch in stage.rows.batches(part, stage.batch_size or self.batch_size, random, self.device):
                     for step in stage.steps:
                         step.take(batch, self.total_weight, self.team)
                     progress.update(len(batch) * self.team.size)

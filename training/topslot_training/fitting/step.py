@@ -27,11 +27,9 @@ class Step:
         self._tables = [m for m in module.modules() if isinstance(m, Table) and m.weight.requires_grad]
         sparse = {id(table.weight) for table in self._tables}
         dense = {name: p for name, p in module.named_parameters() if p.requires_grad and id(p) not in sparse}
-        layers = {
-            name for name, p in dense.items() if p.ndim > 1 and not {"wide", "bypass"} & set(name.split("."))
-        }
+        layers = {name for name, p in dense.items() if p.ndim > 1 and not {"wide", "bypass"} & set(name.split("."))}
         groups = [[p for name, p in dense.items() if (name in layers) == shrunk] for shrunk in (True, False)]
-        self._dense = groups[0] + groups[1]
+        self._dense: list[Tensor] = [*groups[0], *groups[1]]
         self._adam = torch.optim.Adam([{"params": group} for group in groups], rate, fused=True)
         self._squares = [torch.full_like(table.decay, _ADAGRAD_START) for table in self._tables]
         self._average = [parameter.detach().clone() for parameter in self._dense]
@@ -45,12 +43,8 @@ class Step:
             for table, squares in zip(self._tables, self._squares, strict=True)
             for lookup in table.lookups
         ]
-        gradients = torch.autograd.grad(
-            loss, self._dense + [found for *_, found in lookups], allow_unused=True
-        )
-        dense = [
-            torch.zeros_like(p) if g is None else g for p, g in zip(self._dense, gradients, strict=False)
-        ]
+        gradients = torch.autograd.grad(loss, self._dense + [found for *_, found in lookups], allow_unused=True)
+        dense = [torch.zeros_like(p) if g is None else g for p, g in zip(self._dense, gradients, strict=False)]
         with torch.no_grad():
             for parameter, gradient in zip(self._dense, _mean_over(team, dense), strict=True):
                 parameter.grad = gradient
@@ -59,9 +53,7 @@ class Step:
                 group["lr"] = self._rate * min(1, (int(self._taken) + 1) / _WARM_UP_STEPS)
             self._adam.step()
             self._taken += 1
-            torch._foreach_lerp_(
-                self._average, self._dense, (_AVERAGING + 1) / (int(self._taken) + _AVERAGING)
-            )
+            torch._foreach_lerp_(self._average, self._dense, (_AVERAGING + 1) / (int(self._taken) + _AVERAGING))
             for (table, squares, rows, found), gradient in zip(lookups, gradients[len(dense) :], strict=True):
                 if gradient is not None:
                     rows = rows.flatten()
@@ -86,9 +78,7 @@ class Step:
             if not self._adam.state[parameter]:
                 moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
                 self._adam.state[parameter] = {"step": parameter.new_zeros(()), **moments}
-        adam = [
-            tensor for parameter in self._dense for _, tensor in sorted(self._adam.state[parameter].items())
-        ]
+        adam = [tensor for parameter in self._dense for _, tensor in sorted(self._adam.state[parameter].items())]
         tensors = [
             *self._dense,
             *(t.weight for t in self._tables),
@@ -102,9 +92,7 @@ class Step:
 
 def _update_rows(table: Table, squares: Tensor, rows: Tensor, gradients: Tensor) -> None:
     """`gradients` has one line for each look-up, on the scale of a sum of losses."""
-    squares.index_add_(
-        0, rows, torch.linalg.vector_norm(gradients, dim=1).square_(), alpha=1 / gradients.shape[1]
-    )
+    squares.index_add_(0, rows, torch.linalg.vector_norm(gradients, dim=1).square_(), alpha=1 / gradients.shape[1])
     gradients *= squares.index_select(0, rows).rsqrt_().mul_(-table.rate)[:, None]
     table.weight.index_add_(0, rows, gradients)
 

@@ -26,12 +26,8 @@ def inspect(
     logs: Sources, config: str | Path | Config | None = None, write_config: str | Path | None = None
 ) -> dict[str, Any]:
     """Columns' parts come from `config`, or else are guessed."""
-    if write_config and (config or Path(write_config).exists()):
-        raise ConfigError(
-            f"{write_config} exists: choose another name"
-            if not config
-            else "give --config or --write-config, not both"
-        )
+    if write_config and config:
+        raise ConfigError("give --config or --write-config, not both")
     files = find_files(logs)
     profiles = profile_columns(files)
     guess = (
@@ -59,7 +55,7 @@ def inspect(
     else:
         findings.append(_finding(1, "no column looks like the click: name it with --config", []))
     if write_config:
-        Path(write_config).write_text(guess.toml(), "utf-8")
+        _write_new(Path(write_config), guess.toml())
     columns = [
         {
             "name": name,
@@ -71,6 +67,12 @@ def inspect(
         for name, p in profiles.items()
     ]
     return result | {"columns": columns, "findings": findings}
+
+
+def _write_new(path: Path, text: str) -> None:
+    if path.exists() and path.read_bytes() not in (b"", text.encode()):
+        raise ConfigError(f"{path} exists, and may hold your changes: choose another name")
+    path.write_text(text, "utf-8")
 
 
 def _as_guess(config: Config) -> Guess:
@@ -92,19 +94,14 @@ def _totals(log: Log) -> dict[str, Any]:
     slots = zip(log.views.tolist(), log.clicks.tolist(), strict=True)
     return {
         "clicks": float(log.clicks.sum()),
-        "time_span": log.span
-        and [datetime.fromtimestamp(end, UTC).isoformat(timespec="seconds") for end in log.span],
-        "positions": [
-            {"position": k, "impressions": round(n), "ctr": c / n} for k, (n, c) in enumerate(slots, 1) if n
-        ],
+        "time_span": log.span and [datetime.fromtimestamp(end, UTC).isoformat(timespec="seconds") for end in log.span],
+        "positions": [{"position": k, "impressions": round(n), "ctr": c / n} for k, (n, c) in enumerate(slots, 1) if n],
     }
 
 
 def _column_findings(profiles: dict[str, Profile]) -> list[Finding]:
     return [
-        _finding(
-            p.not_numbers, f"values of `{name}` are text, though most are numbers", p.not_number_examples
-        )
+        _finding(p.not_numbers, f"values of `{name}` are text, though most are numbers", p.not_number_examples)
         for name, p in profiles.items()
         if 0 < p.not_numbers < (p.rows - p.gaps) / 2 and not p.lists
     ]
@@ -122,9 +119,7 @@ def _log_findings(log: Log, guess: Guess, profiles: dict[str, Profile]) -> list[
         findings.append(_finding(log.rows, f"rows leak through `{name}`: {fault}", profiles[name].examples))
     columns = log.config.columns
     if columns.request and columns.position:
-        findings += _repeats(
-            log.files, [columns.request, columns.position], "rows repeat a position of their request"
-        )
+        findings += _repeats(log.files, [columns.request, columns.position], "rows repeat a position of their request")
     if not log.clicks.sum():
         findings.append(_finding(log.rows, "rows have no click among them", []))
     return findings + _quiet_spells(log)
@@ -136,16 +131,9 @@ def _quiet_spells(log: Log) -> list[Finding]:
         return []
     times = np.unique(log.sample["time"].to_numpy())
     pauses = np.diff(times)
-    long = np.flatnonzero(pauses > max(86_400, 20 * np.median(pauses))) if len(pauses) else []
-    spells = [
-        " to ".join(f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M}" for t in times[i : i + 2])
-        for i in long
-    ]
-    return (
-        [_finding(len(spells), "stretches of time have next to no rows", spells[:_EXAMPLES])]
-        if spells
-        else []
-    )
+    long = np.flatnonzero(pauses > max(86_400, 20 * np.median(pauses) if len(pauses) else 0))
+    spells = [" to ".join(f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M}" for t in times[i : i + 2]) for i in long]
+    return [_finding(len(spells), "stretches of time have next to no rows", spells[:_EXAMPLES])] if spells else []
 
 
 def _shared_by_requests(log: Log, guess: Guess) -> list[str]:
@@ -165,9 +153,7 @@ def _repeats(files: list[LogFile], names: list[str] | None, what: str) -> list[F
     def hashed(index: int, file: LogFile) -> Any:
         for batch, numbers in numbered_batches(file, names):
             columns = [values.as_json(batch[name]) for name in sorted(names or batch.columns)]
-            yield pl.DataFrame({"hash": pl.DataFrame(columns).hash_rows(), "row": numbers}).with_columns(
-                file=index
-            )
+            yield pl.DataFrame({"hash": pl.DataFrame(columns).hash_rows(), "row": numbers}).with_columns(file=index)
 
     frames = (frame for index, file in enumerate(files) for frame in hashed(index, file))
     count, first = 0, []
@@ -176,7 +162,5 @@ def _repeats(files: list[LogFile], names: list[str] | None, what: str) -> list[F
         count += len(again)
         first += again.select("file", "row").head(_EXAMPLES).rows()
     return (
-        [_finding(count, what, [files[index].place(row) for index, row in sorted(first)[:_EXAMPLES]])]
-        if count
-        else []
+        [_finding(count, what, [files[index].place(row) for index, row in sorted(first)[:_EXAMPLES]])] if count else []
     )

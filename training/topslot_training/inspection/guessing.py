@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from topslot.features.schema import Kind
 from topslot_training.config import Config, parse_config
@@ -41,12 +42,10 @@ _FITS: dict[str, Callable[[Profile], bool]] = {
     "time": lambda p: p.times and not p.gaps,
     "randomized": lambda p: p.binary and not p.gaps,
     "weight": lambda p: p.numeric and p.low >= 0 and not p.gaps,
-    "conversion": lambda p: p.whole and p.low >= 0,
+    "conversion": lambda p: p.whole and p.low == 0 < p.high,
     "propensity": lambda p: p.numeric and p.low > 0 and p.high <= 1,
 }
-_AFTERWARDS = (
-    r"(.*_)?(propensity|pscore|bid|cpc|cost|spend|revenue|price_paid|paid|dwell|rating|pctr|pcvr|true)(_.*)?"
-)
+_AFTERWARDS = r"(.*_)?(propensity|pscore|bid|cpc|cost|spend|revenue|price_paid|paid|dwell|rating|pctr|pcvr|true)(_.*)?"
 _ID = r"(.*_)?(id|hash|code|key|zip|uuid|type|category)(_.*)?"
 _CATEGORY_LIMIT = 12
 
@@ -65,9 +64,7 @@ class Guess:
 
     def _features(self) -> dict[str, list[str]]:
         keys = {"categorical": "categorical", "numeric": "numeric", "lists": "list"}
-        listed = {
-            key: [name for name in self.kinds if self.kinds[name] == kind] for key, kind in keys.items()
-        }
+        listed = {key: [name for name in self.kinds if self.kinds[name] == kind] for key, kind in keys.items()}
         return listed | {"context": self.context}
 
     def config(self) -> Config:
@@ -77,7 +74,7 @@ class Guess:
         def quoted(value: object) -> str:
             return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
-        sections = {
+        sections: dict[str, dict[str, Any]] = {
             "columns": self.parts,
             "features": {key: names for key, names in self._features().items() if names},
         }
@@ -99,9 +96,7 @@ def _named_like(part: str, name: str) -> bool:
 
 def _best_match(part: str, profiles: list[Profile]) -> str | None:
     fitting = [p.name for p in profiles if _FITS.get(part, bool)(p)]
-    return next(
-        (name for pattern in _NAMES[part] for name in fitting if re.fullmatch(pattern, _plain(name))), None
-    )
+    return next((name for pattern in _NAMES[part] for name in fitting if re.fullmatch(pattern, _plain(name))), None)
 
 
 def guess_columns(profiles: dict[str, Profile], everywhere: set[str]) -> Guess:
@@ -114,6 +109,9 @@ def guess_columns(profiles: dict[str, Profile], everywhere: set[str]) -> Guess:
     binary = [p.name for p in free if p.binary and not p.gaps and p.distinct == 2]
     if "click" not in guess.parts and len(binary) == 1:
         guess.parts["click"] = binary[0]
+    counted = "click" in guess.parts and profiles[guess.parts["click"]].high > 1
+    if not counted and re.search("views|shows", guess.parts.get("impressions", "").lower()):
+        del guess.parts["impressions"]  # beside 0/1 clicks, it is the item's popularity
     if "conversion" not in guess.parts:
         guess.parts.pop("propensity", None)
     for name, profile in profiles.items():
@@ -143,9 +141,7 @@ def _unusable(profile: Profile) -> str | None:
         return "it holds objects"
     if profile.distinct + bool(profile.gaps) < 2:
         return "it never varies"
-    named_like = [
-        part for part in ("click", "position", "conversion", "impressions") if _named_like(part, name)
-    ]
+    named_like = [part for part in ("click", "position", "conversion") if _named_like(part, name)]
     if named_like or re.fullmatch(_AFTERWARDS, name):
         return "by its name, it is a bid, or is known only after the auction"
     if profile.times and (not profile.numeric or _named_like("time", name)):

@@ -55,9 +55,7 @@ class Profile:
         text, repeats = text.filter(text != ""), counts["count"].filter(text != "")
         self.rows += len(column)
         self.gaps += len(column) - int(repeats.sum())
-        self.nested |= column.dtype == pl.Struct or (
-            column.dtype == pl.List and column.dtype.inner.is_nested()
-        )  # type: ignore[attr-defined]
+        self.nested |= (column.dtype.inner if isinstance(column.dtype, pl.List) else column.dtype).is_nested()
         self._hashes = pl.concat([self._hashes, text.hash()]).unique().bottom_k(_SKETCH).sort()
         self.examples = self.examples or [value[:24] for value in text.bottom_k(_EXAMPLES)]
         numbers = values.numbers(text, decimal_comma)

@@ -4,7 +4,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,7 +47,7 @@ class Decision(NamedTuple):
 
 
 def is_decision_log(file: LogFile) -> bool:
-    return file.format == "json" and file.first_line.encode().startswith(MARK)
+    return file.format == "json" and file.first_line.startswith(MARK)
 
 
 class Decisions:
@@ -72,14 +71,10 @@ class Decisions:
             else:
                 seen.add(request_id)
                 keys = [(request_id, text_of(winner.id)) for winner in response.ranked]
-                clicked, converted = (
-                    [key in found for key in keys] for found in self.events.by_kind.values()
-                )
+                clicked, converted = ([key in found for key in keys] for found in self.events.by_kind.values())
                 matched += sum(clicked) + sum(converted)
                 yield Decision(place, line.time, bytes(line.request), response, clicked, converted)
-        self.counts["events that match no ranked candidate"] = (
-            sum(map(len, self.events.by_kind.values())) - matched
-        )
+        self.counts["events that match no ranked candidate"] = sum(map(len, self.events.by_kind.values())) - matched
 
     def _lines(self) -> Iterator[tuple[str, _Line]]:
         decode = msgspec.json.Decoder(_Line).decode
@@ -90,13 +85,11 @@ class Decisions:
                     raise torn
                 try:
                     line = decode(text)
-                except msgspec.DecodeError as error:
+                except (msgspec.DecodeError, UnicodeDecodeError) as error:
                     torn = LogError(f"{file.path}, line {number}: not a decision record: {error}")
                     continue
                 if line.topslot_decision > FORMAT:
-                    raise LogError(
-                        f"{file.path} has format {line.topslot_decision}: upgrade topslot to read it"
-                    )
+                    raise LogError(f"{file.path} has format {line.topslot_decision}: upgrade topslot to read it")
                 yield f"{file.path}, line {number}", line
             self.counts["last lines that a crash or a running service left unfinished"] += bool(torn)
 
@@ -115,13 +108,11 @@ def open_logs(
         return
     if not events:
         raise LogError(f"{recorded[0].path} is a decision log, which has no clicks: give them with --events")
-    if other := next((file for file in files if file not in recorded and file.first_line), None):
+    if other := next((file for file in files if file not in recorded), None):
         raise LogError(f"{other.path} is not a decision log; train on it first, then go on with --warm-start")
     decisions = Decisions(recorded, Events(find_files(events)))
     parts = _PARTS | dict.fromkeys(["impressions", "weight", "propensity", "grade"])
-    joined = config.changed(
-        "columns", **parts, conversion=config.columns.conversion and "decision:conversion"
-    )
+    joined = config.changed("columns", **parts, conversion=config.columns.conversion and "decision:conversion")
     with tempfile.TemporaryDirectory(prefix="topslot-") as folder:
         for index, frame in enumerate(_winners(decisions, joined)):
             frame.write_parquet(Path(folder) / f"{index:08}.parquet", compression="lz4")
@@ -139,9 +130,7 @@ def _winners(decisions: Decisions, config: Config) -> Iterator[pl.DataFrame]:
     if units:
         raise LogError(f"a decision log holds features only, so list `{units[0]}` in features.categorical")
     schema: dict[str, Any] = {f.name: _TYPES[f.kind] for f in features}
-    schema |= dict(
-        zip(_PARTS.values(), [pl.Boolean, pl.Int64, pl.String, pl.Float64, pl.Boolean], strict=True)
-    )
+    schema |= dict(zip(_PARTS.values(), [pl.Boolean, pl.Int64, pl.String, pl.Float64, pl.Boolean], strict=True))
     schema["decision:conversion"] = pl.Boolean
     spellers = [_speller(f.kind) for f in features]
     rows: list[list[Any]] = []
@@ -149,7 +138,10 @@ def _winners(decisions: Decisions, config: Config) -> Iterator[pl.DataFrame]:
         try:
             request = reader.read(body)
         except (msgspec.MsgspecError, RequestError) as error:
-            raise LogError(f"{place}: {error}") from error
+            if not config.reading.skip_bad_rows:
+                raise LogError(f"{place}: {error}") from error
+            decisions.counts["bad decisions skipped"] += 1
+            continue
         index = {name: i for i, name in enumerate(request.ids)}
         for winner, click, conversion in zip(response.ranked, clicked, converted, strict=True):
             own = (
@@ -171,7 +163,6 @@ def _winners(decisions: Decisions, config: Config) -> Iterator[pl.DataFrame]:
     yield pl.DataFrame(rows, schema, orient="row")
 
 
-@cache
 def _speller(kind: str) -> Any:
     if kind == "list":
         return lambda tokens: [text_of(token) for token in tokens or ()]

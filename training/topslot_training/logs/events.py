@@ -18,9 +18,7 @@ class Events:
         self.by_kind: dict[str, set[tuple[str, str]]] = {"click": set(), "conversion": set()}
         latest, total = [], 0
         for file in files:
-            for batch, numbers in numbered_batches(
-                file, ["request_id", "id", "event", *{"time"} & {*file.columns}]
-            ):
+            for batch, numbers in numbered_batches(file, ["request_id", "id", "event", *{"time"} & {*file.columns}]):
                 reader = BatchReader(file, batch, Findings())
                 rows = pl.DataFrame({name: reader.text(name) for name in ("request_id", "id", "event")})
                 reader.demand(rows["event"].is_in(list(self.by_kind)), "event", "`click` or `conversion`")

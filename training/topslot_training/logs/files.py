@@ -23,14 +23,17 @@ _QUOTED = r'"[^"]*"'
 
 
 def find_files(sources: Sources) -> list["LogFile"]:
-    """Files, folders, globs and s3:// addresses. A file named twice is read once."""
+    """Files, folders, globs and s3:// addresses. A file named twice is read once, and one of no bytes not at all."""
     found: dict[str, str] = {}
     for source in map(str, [sources] if isinstance(sources, str | Path) else sources):
         paths = _expand(source)
         if not paths:
             raise LogError(f"{source}: no CSV, TSV, JSON Lines or Parquet file is there")
         found |= {path if "://" in path else str(Path(path).resolve()): path for path in paths}
-    return [LogFile(path) for path in found.values()]
+    filled = [path for path in found.values() if "://" in path or Path(path).stat().st_size]
+    if not filled:
+        raise LogError(f"{next(iter(found.values()), 'the list of logs')} is empty")
+    return [LogFile(path) for path in filled]
 
 
 def _expand(source: str) -> list[str]:
@@ -76,9 +79,7 @@ class LogFile:
     def _header(self) -> tuple[int, str]:
         """A CSV's header line, and how many blank lines come before it."""
         with _reading(self.path):
-            lines = (
-                pl.scan_lines(self.path, glob=False).head(100).collect()["line"].str.strip_chars("\ufeff \r")
-            )
+            lines = pl.scan_lines(self.path, glob=False).head(100).collect()["line"].str.strip_chars("\ufeff \r")
         found = next(((i, line) for i, line in enumerate(lines) if line), None)
         if found is None:
             raise LogError(f"{self.path} is empty")
@@ -96,7 +97,10 @@ class LogFile:
             scan = pl.scan_csv(self.path, separator=self.separator, infer_schema=False, glob=False)
             return scan.rename({name: name.strip() or name for name in scan.collect_schema()})
         if self.format == "json":
-            return self._scan_json()
+            # Floats are read as text, which keeps every digit of an id in a column that mixes 7 with 7.0.
+            return pl.scan_ndjson(
+                self.path, schema={k: pl.String() if v.is_float() else v for k, v in self.json_schema.items()}
+            )
         return pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
 
     @cached_property
@@ -108,18 +112,14 @@ class LogFile:
     def _scan(self) -> pl.LazyFrame:
         """With a column for each folder of the form date=2026-03-01 that the file lies in."""
         folders = dict(part.split("=", 1) for part in self.path.split("/")[:-1] if "=" in part)
-        added = {
-            name: pl.lit(unquote(value)) for name, value in folders.items() if name not in self.own_columns
-        }
+        added = {name: pl.lit(unquote(value)) for name, value in folders.items() if name not in self.own_columns}
         with _reading(self.path):
             return self._own_scan.with_columns(**added)
 
-    def _scan_json(self) -> pl.LazyFrame:
-        """A column that mixes whole numbers and floats is read as text, which keeps every digit of an id."""
-        schema = pl.scan_ndjson(self.path, infer_schema_length=None).collect_schema()
-        return pl.scan_ndjson(
-            self.path, schema={k: pl.String() if v.is_float() else v for k, v in schema.items()}
-        )
+    @cached_property
+    def json_schema(self) -> pl.Schema:
+        with _reading(self.path):
+            return pl.scan_ndjson(self.path, infer_schema_length=None).collect_schema()
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -131,17 +131,29 @@ class LogFile:
         return self.schema.names()
 
     @cached_property
-    def first_line(self) -> str:
-        """Empty for an empty file; a Parquet file's is its format."""
-        if self.format == "parquet":
-            return self.format
-        with _reading(self.path):
-            return "".join(pl.scan_lines(self.path, glob=False).head(1).collect()["line"])
+    def first_line(self) -> bytes:
+        return b"" if self.format == "parquet" else next(self.lines(), b"")
 
-    def lines(self) -> Iterator[str]:
+    def lines(self) -> Iterator[bytes]:
+        """A plain local file may be one that a service is still writing, and so may end inside a character."""
+        if self.path.endswith(".jsonl") and Path(self.path).exists():
+            with Path(self.path).open("rb") as file:
+                yield from file
+            return
         with _reading(self.path):
             for batch in pl.scan_lines(self.path, glob=False).collect_batches(chunk_size=1024):
-                yield from batch["line"]
+                yield from batch["line"].cast(pl.Binary)
+
+    @cached_property
+    def has_blank_lines(self) -> bool:
+        with _reading(self.path):
+            return (
+                not pl.scan_lines(self.path, glob=False)
+                .filter(pl.col("line").str.strip_chars() == "")
+                .head(1)
+                .collect()
+                .is_empty()
+            )
 
     def require(self, names: Sequence[str]) -> None:
         for name in names:
@@ -161,9 +173,7 @@ class LogFile:
         try:
             with _reading(self.path):
                 for batch in scan.collect_batches(chunk_size=BATCH_ROWS):
-                    if (
-                        unchecked and batch[self.own_columns[-1]].has_nulls()
-                    ):  # polars pads a short line with nulls
+                    if unchecked and batch[self.own_columns[-1]].has_nulls():  # polars pads a short line with nulls
                         unchecked = False
                         self._refuse_ragged_lines()
                     empty = False

@@ -20,6 +20,10 @@ def find_leaks(log: Log) -> dict[str, str]:
     labels = {"click": sample["label"].to_numpy()}
     if columns.conversion:
         labels["conversion"] = sample["outcome"].to_numpy()
+    if columns.impressions:  # the counts that the rates were made from
+        views = (sample["weight"] / sample.get_column("stands_for", default=pl.Series([1.0]))).to_numpy()
+        counts = np.cumprod([views, *labels.values()], axis=0)[1:].round()
+        labels = dict(zip(labels, counts, strict=True))
     leaks = {}
     for feature in log.config.features.declared():
         if feature.kind == "list" or feature.name in (columns.ad, columns.query):
@@ -57,17 +61,16 @@ def _groups(column: pl.Series, label: Floats) -> Ints:
     values = np.nan_to_num(column.to_numpy(), nan=-1e308)
     sides = [values[side] for side in (label > 0, label == 0) if side.any()]
     edges = np.unique([np.quantile(side, np.linspace(0, 1, 9), method="nearest") for side in sides])
-    return edges.searchsorted(values, "left") + edges.searchsorted(values, "right")
+    groups: Ints = edges.searchsorted(values, "left") + edges.searchsorted(values, "right")
+    return groups
 
 
 def _explained(groups: Ints, label: Floats) -> float:
     """The share of the label's variance that the other rows of each group explain."""
-    if np.any((label > 0) & (label < 1)) or min(label.sum(), (1 - label).sum()) < _FEWEST_OF_A_KIND:
+    if np.any(label * (1 - label)) or min(label.sum(), (1 - label).sum()) < _FEWEST_OF_A_KIND:
         return 0.0
     counts, sums = np.bincount(groups)[groups], np.bincount(groups, label)[groups]
     others = np.where(counts > 1, (sums - label) / np.maximum(counts - 1, 1), label.mean())
     return float(
-        1
-        - np.sum((counts > 1) * (label - others) ** 2 + (counts == 1) * label.var())
-        / (label.var() * len(label))
+        1 - np.sum((counts > 1) * (label - others) ** 2 + (counts == 1) * label.var()) / (label.var() * len(label))
     )

@@ -43,8 +43,8 @@ class Log:
         extras: Sequence[Feature] = (),
         top: int = 1,
     ) -> None:
-        """`features` default to the config's. Rows up to the time `after` are left out. With `top` 0, positions count from 0."""
-        self.files, self.config, self.team = files, config, team
+        """`features` default to the config's. Rows up to the time `after` are left out. `top` may be set to 0."""
+        self.files, self.config, self.team = list(files), config, team
         features = config.features.declared() if features is None else features
         reader = RowReader(config.columns, features, config.reading, respell, extras)
         self.findings = reader.findings
@@ -59,14 +59,10 @@ class Log:
         self.top = min(top, int(totals["position"].to_numpy().min()))
         """The number that the log gives its top slot."""
         slots = totals["position"].to_numpy() - self.top
-        self.views: Floats = np.bincount(slots, totals["views"].to_numpy())
-        self.clicks: Floats = np.bincount(slots, totals["clicks"].to_numpy())
+        self.views: Floats = np.bincount(slots, totals["views"].to_numpy()).astype(float)
+        self.clicks: Floats = np.bincount(slots, totals["clicks"].to_numpy()).astype(float)
         self.sample = self._from_one(self.sample)
-        self.span = (
-            (totals["first"].to_numpy().min(), totals["last"].to_numpy().max())
-            if config.columns.time
-            else None
-        )
+        self.span = (totals["first"].to_numpy().min(), totals["last"].to_numpy().max()) if config.columns.time else None
         for what, count in self.findings.counts.items():
             say(f"{count:,} {what}")
         for example in self.findings.skipped_examples:
@@ -88,11 +84,9 @@ class Log:
                     defaults = {
                         "position": pl.lit(1, pl.Int16),
                         "randomized": pl.lit(False),
-                        "request": draws,
+                        "request": pl.lit(draws),
                     }
-                    yield rows.with_columns(
-                        draw=draws, **{k: v for k, v in defaults.items() if k not in rows}
-                    )
+                    yield rows.with_columns(draw=draws, **{k: v for k, v in defaults.items() if k not in rows})
         if not by_file and not team.leads:  # the leader has counted the same rows
             self.findings.counts.clear()
 
@@ -106,14 +100,12 @@ class Log:
             last=time.max(),
         )
         self._totals = _add_up([self._totals, totals])
-        if len(self.sample) >= SAMPLE_ROWS:
-            rivals = rows.filter(pl.col("draw") < self.sample["draw"].max())
-        else:
-            rivals = rows
+        full = len(self.sample) >= SAMPLE_ROWS
+        rivals = rows.filter(pl.col("draw") < self.sample["draw"].max()) if full else rows
         self.sample = pl.concat([self.sample, rivals], how="diagonal")
         if len(self.sample) > 1.5 * SAMPLE_ROWS:
             self.sample = self.sample.bottom_k(SAMPLE_ROWS, by="draw")
-        return rows
+        return rows.drop("draw")
 
     def _agree(self) -> None:
         team, findings = self.team, self.findings
@@ -132,9 +124,7 @@ class Log:
     def require_clicks(self) -> None:
         if not 0 < self.clicks.sum() < self.views.sum():
             fault = "every row is a click" if self.clicks.sum() else "it has no clicks"
-            raise LogError(
-                f"nothing can be learned from this log: {fault} in column `{self.config.columns.click}`"
-            )
+            raise LogError(f"nothing can be learned from this log: {fault} in column `{self.config.columns.click}`")
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """This rank's rows in the order of the files, with positions counted from 1."""
@@ -160,13 +150,12 @@ class Log:
 
         def part_of(rows: pl.DataFrame) -> Ints:
             parts = cuts.searchsorted(_order(rows), side="right")
-            return (
-                np.minimum(parts, len(cuts) - rows["request"].is_in(begun).to_numpy())
-                if len(begun[0])
-                else parts
-            )
+            return np.minimum(parts, len(cuts) - rows["request"].is_in(begun).to_numpy()) if len(begun[0]) else parts
 
-        return regroup(self.batches(), part_of, len(cuts) + 1)
+        ordered = regroup(self.batches(), part_of, len(cuts) + 1)
+        if self.team.sum(np.array([ordered.sizes[len(cuts)]]))[0] == self.rows:
+            raise LogError(f"column `{self.config.columns.request}` does not tell requests apart: it hardly varies")
+        return ordered
 
     def _requests_across(self, cut: float) -> pl.Series:
         """Requests with rows on both sides of the cut. They stay with the training rows, whole."""
@@ -177,9 +166,7 @@ class Log:
                 for part in sorted(self._unordered.sizes):
                     rows = self._unordered.read(part, ["time", "request"])
                     requests = rows["request"].filter((_order(rows) >= cut) == late)
-                    pieces.append(
-                        requests.unique() if late else requests.filter(requests.is_in(wanted)).unique()
-                    )
+                    pieces.append(requests.unique() if late else requests.filter(requests.is_in(wanted)).unique())
                 found = self.team.pool(pl.concat(pieces).to_frame())["request"].unique()
         return found.implode()
 

@@ -56,9 +56,7 @@ class BatchReader:
 
     def whole_number(self, name: str, low: float, high: float | pl.Series, expected: str) -> pl.Series:
         found = self.number(name)
-        self.demand(
-            (found >= low) & (found <= high) & (found == found.round()) & found.is_finite(), name, expected
-        )
+        self.demand((found >= low) & (found <= high) & (found == found.round()) & found.is_finite(), name, expected)
         return found
 
     def time(self, name: str) -> pl.Series:
@@ -93,9 +91,7 @@ class BatchReader:
         sizes = rows.list.len().fill_null(0).clip(1).to_numpy()
         tokens = values.texts(rows.explode(empty_as_null=True, keep_nulls=True))
         if tokens.has_nulls():
-            raise LogError(
-                f"{self._file.path}: column `{name}` holds lists of lists or objects, not of categories"
-            )
+            raise LogError(f"{self._file.path}: column `{name}` holds lists of lists or objects, not of categories")
         return as_lists(self._keys(name, tokens), sizes)
 
     def _texts(self, name: str, column: pl.Series) -> pl.Series:
@@ -125,9 +121,7 @@ class BatchReader:
             name, expected = next((name, expected) for wrong, name, expected in self._faults if wrong[row])
             value = self._batch[name].slice(row, 1).to_list()[0]
             found = "is empty" if value in (None, "") else f"holds {str(value)[:80]!r}"
-            message = (
-                f"{self._file.place(row_numbers[row])}: column `{name}` {found}, but should be {expected}"
-            )
+            message = f"{self._file.place(row_numbers[row])}: column `{name}` {found}, but should be {expected}"
             if not skip:
                 raise LogError(message)
             self._findings.skipped_examples.append(message)
@@ -143,25 +137,21 @@ def missing_key(name: str) -> np.uint64:
 def as_lists(tokens: pl.Series, sizes: np.ndarray) -> pl.Series:
     """Cut a flat column into consecutive lists, none of them empty."""
     owners = pl.Series("owner", np.arange(len(sizes)).repeat(sizes)).set_sorted()
-    return (
-        owners.to_frame()
-        .with_columns(token=tokens)
-        .group_by("owner", maintain_order=True)
-        .agg("token")["token"]
-    )
+    return owners.to_frame().with_columns(token=tokens).group_by("owner", maintain_order=True).agg("token")["token"]
 
 
-def numbered_batches(file: LogFile, names: Sequence[str] | None) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
-    """Batches without a CSV's blank lines, and each row's number in the file."""
+def numbered_batches(
+    file: LogFile, names: Sequence[str] | None, keep_empty: bool = False
+) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
+    """Batches, and each row's number in the file. A CSV's blank lines are no rows; nor, unless kept, is `,,,`."""
     start = 0
     for batch in file.batches(names):
         numbers = pl.int_range(start, start := start + len(batch), eager=True)
         if file.format == "csv" and len(file.own_columns) > 1 and batch[:, 1].null_count():
-            blank = pl.all_horizontal(
-                pl.nth(range(len(file.own_columns))).str.strip_chars().fill_null("") == ""
-            )
+            blank = pl.all_horizontal(pl.nth(range(len(file.own_columns))).str.strip_chars().fill_null("") == "")
             filled = ~batch.select(blank).to_series()
-            batch, numbers = batch.filter(filled), numbers.filter(filled)
+            if not filled.all() and (not keep_empty or file.has_blank_lines):
+                batch, numbers = batch.filter(filled), numbers.filter(filled)
         yield batch, numbers
 
 
@@ -185,17 +175,13 @@ class RowReader:
             rows |= self._labels(reader) | self._parts(reader, rows)
             lenient = BatchReader(file, batch, Findings(), self.respell)
             rows |= {feature_column(f.name): lenient.feature(f) for f in self.extras}
-            yield reader.settle(pl.DataFrame(rows), numbers, self.reading.skip_bad_rows).filter(
-                pl.col("weight") > 0
-            )
+            yield reader.settle(pl.DataFrame(rows), numbers, self.reading.skip_bad_rows).filter(pl.col("weight") > 0)
 
     def _labels(self, reader: BatchReader) -> dict[str, pl.Series]:
         columns = self.columns
         if columns.impressions:
             views = reader.whole_number(columns.impressions, 0, np.inf, "a count")
-            clicks = reader.whole_number(
-                columns.click, 0, views, f"a count no larger than `{columns.impressions}`"
-            )
+            clicks = reader.whole_number(columns.click, 0, views, f"a count no larger than `{columns.impressions}`")
         else:
             clicks = reader.whole_number(columns.click, 0, 1, "0 or 1 (counts need columns.impressions)")
             views = pl.ones(len(clicks), eager=True)
@@ -229,9 +215,7 @@ class RowReader:
         rows = {"outcome": outcome.zip_with(~unclicked.fill_null(True), pl.Series([0.0]))}
         if columns.propensity:
             chance = reader.number(columns.propensity)
-            reader.demand(
-                unclicked | ((chance > 0) & (chance <= 1)), columns.propensity, "a probability above 0"
-            )
+            reader.demand(unclicked | ((chance > 0) & (chance <= 1)), columns.propensity, "a probability above 0")
             rows["propensity"] = chance.fill_null(1)
         return rows
 

@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from topslot.types import Ints
-from topslot_training.team import pack
 
 _FAN_OUT = 64
 
@@ -22,7 +21,6 @@ class Spool:
         self._file = tempfile.TemporaryFile(prefix="topslot-", buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._pieces: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-        self._end = 0
         self._empty = pl.DataFrame()
         self.sizes: defaultdict[int, int] = defaultdict(int)
         for part, frame in enumerate(frames):
@@ -32,13 +30,14 @@ class Spool:
         self._empty = frame.clear()
         self.sizes[part] += len(frame)
         if len(frame):
-            data = pack(frame)
-            if os.pwrite(self._file.fileno(), data, self._end) < len(data):
+            start = self._file.tell()
+            try:
+                frame.write_ipc(self._file)
+            except (OSError, pl.exceptions.PolarsError) as error:
                 raise OSError(
-                    f"the disk is full: set TMPDIR to a folder with more room than {tempfile.gettempdir()}"
-                )
-            self._pieces[part].append((len(data), self._end))
-            self._end += len(data)
+                    f"cannot park rows in {tempfile.gettempdir()} (set TMPDIR to move them): {error}"
+                ) from error
+            self._pieces[part].append((self._file.tell() - start, start))
 
     def scatter(self, frame: pl.DataFrame, parts: Ints) -> None:
         """Append each row to the part given for it."""

@@ -26,7 +26,7 @@ def is_blank(column: pl.Series) -> pl.Series:
     """Missing, by the rules for a column of numbers."""
     if column.dtype.is_nested():
         return column.is_null()
-    return column.cast(pl.String).str.strip_chars().str.to_lowercase().is_in(_NO_NUMBER).fill_null(True)
+    return texts(column).str.strip_chars().str.to_lowercase().is_in(_NO_NUMBER).fill_null(True)
 
 
 def texts(column: pl.Series) -> pl.Series:
@@ -35,9 +35,11 @@ def texts(column: pl.Series) -> pl.Series:
         distinct = column.drop_nulls().unique()
         spelled = [text_of(value) for value in distinct.to_numpy()]
         return column.replace_strict(distinct, spelled, default="", return_dtype=pl.String)
+    if column.dtype == pl.Decimal:
+        return column.cast(pl.String).str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1").fill_null("")
     if column.dtype.is_nested():
         return pl.repeat(None, len(column), dtype=pl.String, eager=True)
-    return column.cast(pl.String).fill_null("")
+    return as_json(column).cast(pl.String).fill_null("")
 
 
 def joined(column: pl.Series) -> str:
@@ -67,11 +69,10 @@ def seconds(column: pl.Series, decimal_comma: bool = False) -> pl.Series:
     """Unix time. A number counts seconds, or milli-, micro- or nanoseconds by its size; a naive time is UTC."""
     if column.dtype in (pl.Datetime, pl.Date):
         return column.dt.epoch("us") / 1e6
-    found = (
-        column.cast(pl.Float64, strict=False).fill_nan(None)
-        if not column.dtype.is_nested()
-        else numbers(column)
-    )
+    found = (column if column.dtype.is_numeric() else texts(column)).cast(pl.Float64, strict=False).fill_nan(None)
+    if found.is_between(19_000_000, 21_000_000).all() and not found.has_nulls():  # perhaps 20260301
+        days = texts(found).str.to_date("%Y%m%d", strict=False)
+        found = found if days.has_nulls() else seconds(days)
     if found.has_nulls():
         text = texts(column).str.strip_chars().str.replace(" ", "T", literal=True).str.replace(r" ?UTC$", "Z")
         text = text.str.replace(" ", "", literal=True)
@@ -112,10 +113,12 @@ def _json_list(text: str) -> list[str] | None:
 
 
 def as_json(column: pl.Series) -> pl.Series:
-    """Lists and objects as JSON text, which a CSV can hold. Other columns stay as they are."""
+    """What a CSV cannot hold, as text: lists and objects as JSON, bytes in hex, durations by ISO 8601."""
+    if column.dtype == pl.Binary:
+        return column.bin.encode("hex")
+    if column.dtype == pl.Duration:
+        return column.dt.to_string()
     if not column.dtype.is_nested():
         return column
-    text = (
-        column.to_frame("v").to_struct().struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
-    )
+    text = column.to_frame("v").to_struct().struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
     return text.set(column.is_null(), None).alias(column.name)

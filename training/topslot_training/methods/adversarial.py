@@ -46,9 +46,7 @@ def adversarial(job: Job) -> Plan[Fit]:
         network = job.network(FreeBypass(job.observed_ctrs))
         parts = (job.encoded(job.log.part(index), network.bypass) for index in range(job.log.part_count + 1))
     else:
-        network = job.network(
-            HeldBypass(job.observed_ctrs[0] * np.array(job.curve.table())), with_effects=True
-        )
+        network = job.network(HeldBypass(job.observed_ctrs[0] * np.array(job.curve.table())), with_effects=True)
         notes = job.earlier.wide_notes() if job.earlier else (yield from fit_numbers(job, network))
         parts = with_effects(job, network, notes)
     sampled = job.searches and job.log.rows > 1.5 * SEARCH_ROWS

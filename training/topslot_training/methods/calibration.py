@@ -38,10 +38,8 @@ def calibrate(job: Job, network: ClickNetwork, rows: pl.DataFrame) -> None:
     standard = np.column_stack([np.ones(len(rows)), (columns - mean) / spread])
     weights = _averaged_fit(standard, observations(job, network, rows, described[:, 0]))
     slopes = weights[1:] / spread
-    network.calibration = network.calibration or Calibration(network.base).requires_grad_(False).to(
-        job.device
-    )
-    network.calibration.scale += float(slopes[0])
+    network.calibration = network.calibration or Calibration(network.base).requires_grad_(False).to(job.device)
+    network.calibration.scale.add_(float(slopes[0]))
     network.calibration.shift.add(network.base.on_numbers(slopes[1:]), float(weights[0] - slopes @ mean))
 
 
@@ -55,9 +53,7 @@ def _averaged_fit(columns: Floats, rows: Observations) -> Floats:
             curvature = columns.T @ (columns * information[:, None]) + np.diag(prior)
             complexity = prior @ weights**2 + np.linalg.slogdet(curvature)[1] - np.log(prior).sum()
             changes = (level > _LEVEL_SPREADS[0]) + (slope > _SLOPE_SPREADS[0])
-            evidence.append(
-                -rows.loss(design.times(weights)) - complexity / 2 - changes * np.log(_ODDS_AGAINST)
-            )
+            evidence.append(-rows.loss(design.times(weights)) - complexity / 2 - changes * np.log(_ODDS_AGAINST))
             fits.append(weights)
     averaged: Floats = np.average(fits, axis=0, weights=np.exp(np.array(evidence) - max(evidence)))
     return averaged

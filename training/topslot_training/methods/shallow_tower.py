@@ -22,12 +22,10 @@ _MOST_DEVICES = 12
 class ShallowTower(AdditiveBypass):
     devices: Tensor
 
-    def __init__(
-        self, ctrs: np.ndarray, device_column: int | None = None, devices: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, ctrs: np.ndarray, device_column: int | None = None, devices: np.ndarray | None = None) -> None:
         super().__init__(ctrs)
         self._column = device_column
-        self.register_buffer("devices", torch.tensor([] if devices is None else devices))
+        self.register_buffer("devices", torch.tensor([] if devices is None else devices), persistent=False)
         self.by_slot, self.by_device = (
             nn.Embedding(len(ctrs) + 1, _WIDTH),
             nn.Linear(max(len(self.devices), 1), _WIDTH),
@@ -37,14 +35,10 @@ class ShallowTower(AdditiveBypass):
     def shift(self, inputs: Inputs) -> Tensor:
         slot = self.slot(inputs)
         if self.training:
-            slot = slot.masked_fill(
-                torch.rand(slot.shape, device=slot.device) < _HIDDEN_SHARE, len(self.ctrs)
-            )
+            slot = slot.masked_fill(torch.rand(slot.shape, device=slot.device) < _HIDDEN_SHARE, len(self.ctrs))
         hidden = self.by_slot(slot)
         if self._column is not None:
-            hidden = hidden + self.by_device(
-                (inputs["context_ids"][:, self._column, None] == self.devices).float()
-            )
+            hidden = hidden + self.by_device((inputs["context_ids"][:, self._column, None] == self.devices).float())
         shift: Tensor = self.output(hidden.relu()).squeeze(1)
         return shift
 

@@ -37,9 +37,7 @@ def train_with(job: Job, start: Fit, weight: float, rows: Rows) -> Plan[Fit]:
     if job.searches and network.bypass.held and len(start.held_out):
         network.base.tables.embeddings.requires_grad_(False)
         steps = adversarial_steps(job, network, weight)
-        yield Stage(
-            "clicks, without embeddings", steps, rows, max(1, min(_LAYER_EPOCHS, _LAYER_ROWS // rows.count))
-        )
+        yield Stage("clicks, without embeddings", steps, rows, max(1, min(_LAYER_EPOCHS, _LAYER_ROWS // rows.count)))
         network.base.tables.embeddings.requires_grad_(True)
     steps = adversarial_steps(job, network, weight)
     stage = job.stage("clicks", steps, rows, start.held_out, losses)
@@ -80,16 +78,12 @@ def choose_weight(job: Job, start: Fit, rows: Rows, recent: Rows, randomized: pl
         trial = yield from _try_weight(job, plain, weight, recent)
         losses = _losses(job, trial, judged, enough)
         gain, error = _paired(without - losses, judged)
-        trials.append(
-            {"weight": weight, "log_loss": _paired(losses, judged)[0], "gain": gain, "error": error}
-        )
+        trials.append({"weight": weight, "log_loss": _paired(losses, judged)[0], "gain": gain, "error": error})
         if gain > max(best, _CLEARLY * error):
             best, chosen = gain, trial
     if recent is not rows:
         chosen = yield from train_with(job, start, chosen.notes["adversarial_weight"], rows)
-    reason = (
-        "log loss on randomised rows" if enough else "held-out log loss, with the Bypass held to the curve"
-    )
+    reason = "log loss on randomised rows" if enough else "held-out log loss, with the Bypass held to the curve"
     chosen.notes |= {"weight_chosen_by": reason, "weight_trials": trials}
     return chosen
 
@@ -100,9 +94,7 @@ def _losses(job: Job, trial: Fit, rows: pl.DataFrame, randomized: bool) -> Float
     earlier = deepcopy(network.calibration)
     if randomized and trial.randomized is not None:
         calibrate(job, network, rows)
-    losses = job.apply(
-        lambda batch: log_loss(network(batch.inputs, calibrated=randomized), batch.label), rows
-    )
+    losses = job.apply(lambda batch: log_loss(network(batch.inputs, calibrated=randomized), batch.label), rows)
     network.calibration = earlier
     return losses
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from torch import Tensor
 
-from topslot.types import Floats, Ints
+from topslot.types import Arrays, Floats, Ints
 from topslot_training.curve.measure import unit_of
 from topslot_training.effects.beliefs import Beliefs, regress
 from topslot_training.effects.solver import Observations
@@ -58,8 +58,7 @@ def _novelty(job: Job, rows: pl.DataFrame) -> pl.Series | float:
         return 1.0
     views = rows.select(unit_of(rows), "ad", "weight")
     earlier = sum(
-        share * (pl.col("weight").cum_sum().over(key) - pl.col("weight"))
-        for key, share in _REPETITION.items()
+        share * (pl.col("weight").cum_sum().over(key) - pl.col("weight")) for key, share in _REPETITION.items()
     )
     novelty = views.select(1 / (1 + earlier * job.log.clicks.sum() / job.total_weight)).to_series()
     return (novelty * views["weight"].sum() / novelty.dot(views["weight"])).cast(pl.Float32)
@@ -78,9 +77,7 @@ def fit_numbers(job: Job, network: ClickNetwork) -> Plan[dict[str, Any]]:
         level = base.wide.bias.detach()
 
         def losses(batch: Batch) -> Tensor:
-            return log_loss(
-                network.bypass((content(batch.inputs) + level).squeeze(1), batch.inputs), batch.label
-            )
+            return log_loss(network.bypass((content(batch.inputs) + level).squeeze(1), batch.inputs), batch.label)
 
         step = Step(lambda batch: batch.mean(losses(batch)), content, rate=1e-2)
         yield job.stage(
@@ -127,13 +124,11 @@ def with_effects(job: Job, network: ClickNetwork, notes: dict[str, Any]) -> Iter
         else:
             past.append((ids, seen))
             beliefs.table[:] = start
-            beliefs.absorb(
-                np.concatenate([p[0] for p in past]), Observations.join([p[1] for p in past]), rounds=3
-            )
+            beliefs.absorb(np.concatenate([p[0] for p in past]), Observations.join([p[1] for p in past]), rounds=3)
         if index == job.log.part_count:
             network.base.tables.effects = table.to(job.device)
         sides = {"context_effects": before[:, :shared], "candidate_effects": before[:, shared:]}
-        inputs = {name: e.reshape(len(rows), 2 * e.shape[1]) for name, e in sides.items() if e.shape[1]}
+        inputs: Arrays = {name: e.reshape(len(rows), 2 * e.shape[1]) for name, e in sides.items() if e.shape[1]}
         if notes["counters"]:
             inputs["earliness"] = np.full(len(rows), _earliness(index, job.log.part_count), np.float32)
         yield with_inputs(rows, inputs)

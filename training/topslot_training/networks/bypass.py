@@ -6,17 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from topslot.types import Floats
 from topslot_training.networks.layers import LOGIT_LIMIT, Inputs, output_layer
 
 _PRIOR_VIEWS = 1.0
 
 
-def observed_ctrs(clicks: np.ndarray, views: np.ndarray) -> np.ndarray:
+def observed_ctrs(clicks: Floats, views: Floats) -> Floats:
     """Each position's CTR, nudged by a few parts in a million where needed so that no two are equal."""
-    ctrs = np.where(clicks > 0, clicks, _PRIOR_VIEWS * clicks.sum() / views.sum()) / (
-        views + _PRIOR_VIEWS * (clicks == 0)
-    )
-    ctrs = ctrs.astype(np.float32)
+    unclicked = _PRIOR_VIEWS * (clicks == 0)
+    ctrs: Floats = ((clicks + unclicked * clicks.sum() / views.sum()) / (views + unclicked)).astype(np.float32)
     for slot in range(len(ctrs)):
         while ctrs[slot] in ctrs[:slot]:
             ctrs[slot] *= 1 - 1e-6
@@ -30,7 +29,7 @@ class Bypass(nn.Module):
     steers: ClassVar[bool] = False
     ctrs: Tensor
 
-    def __init__(self, table: np.ndarray) -> None:
+    def __init__(self, table: Floats) -> None:
         super().__init__()
         self.table = np.atleast_2d(table).astype(np.float32)
         self.register_buffer("ctrs", torch.from_numpy(self.table[0]), persistent=False)
@@ -69,7 +68,7 @@ class AdditiveBypass(Bypass):
 class FreeBypass(AdditiveBypass):
     """A small net on the observed position CTR, learned with the rest (Moore et al. 2018)."""
 
-    def __init__(self, table: np.ndarray) -> None:
+    def __init__(self, table: Floats) -> None:
         super().__init__(table)
         self._mean, self._spread = float(self.table.mean()), float(self.table.std()) or 1.0
         self.layers = nn.Sequential(nn.Linear(1, 8), nn.Tanh(), output_layer(8))

@@ -40,18 +40,12 @@ class Content(nn.Module):
         super().__init__()
         self._names = [f"{side.name}_numbers" for side in sides if side.numbers]
         self._widths = [len(side.numbers) for side in sides if side.numbers]
-        self.register_buffer(
-            "keep", torch.tensor([float(n not in counters) for side in sides for n in side.numbers])
-        )
+        self.register_buffer("keep", torch.tensor([float(n not in counters) for side in sides for n in side.numbers]))
         self.first = SplitLinear(self._widths, _CONTENT_LAYERS[0])
-        self.rest = nn.Sequential(
-            nn.ReLU(), *hidden_layers(_CONTENT_LAYERS), output_layer(_CONTENT_LAYERS[-1])
-        )
+        self.rest = nn.Sequential(nn.ReLU(), *hidden_layers(_CONTENT_LAYERS), output_layer(_CONTENT_LAYERS[-1]))
 
     def forward(self, inputs: Inputs) -> Tensor:
-        parts = [
-            inputs[name] * keep for name, keep in zip(self._names, self.keep.split(self._widths), strict=True)
-        ]
+        parts = [inputs[name] * keep for name, keep in zip(self._names, self.keep.split(self._widths), strict=True)]
         logit: Tensor = self.rest(self.first(parts))
         return logit
 
@@ -65,9 +59,7 @@ class Base(nn.Module):
         self.sides = [side for name in SIDES if (side := Side(name, encoding.schema, self.tables)).width]
         self._registered = nn.ModuleList(self.sides)
         self.wide = SplitLinear([side.signals.shape[1] for side in self.sides], 1, zero=True)
-        self.wide.add(
-            torch.tensor([x for s in self.sides for x in [1.0, 0.0] * s.effects + [0.0] * len(s.numbers)])
-        )
+        self.wide.add(torch.tensor([x for s in self.sides for x in [1.0, 0.0] * s.effects + [0.0] * len(s.numbers)]))
         self.early = SplitLinear([side.signals.shape[1] for side in self.sides], 1, zero=True)
         self.content: Content | None = None
         self.first, self.rest = (
@@ -93,9 +85,7 @@ class Base(nn.Module):
     def on_numbers(self, slopes: Floats) -> Tensor:
         """Weights for all signals: these on the numbers, and 0 on the effects."""
         is_number = self.is_number()
-        return torch.zeros(len(is_number)).masked_scatter(
-            is_number, torch.tensor(slopes, dtype=torch.float32)
-        )
+        return torch.zeros(len(is_number)).masked_scatter(is_number, torch.tensor(slopes, dtype=torch.float32))
 
     def forward(self, inputs: Inputs, steer: Tensor | None = None) -> Representation:
         vectors = [side(inputs, self.tables) for side in self.sides]
@@ -147,9 +137,7 @@ class Calibration(nn.Module):
 
 
 class ClickNetwork(nn.Module):
-    def __init__(
-        self, encoding: Encoding, shape: config.Network, bypass: Bypass, with_effects: bool = False
-    ) -> None:
+    def __init__(self, encoding: Encoding, shape: config.Network, bypass: Bypass, with_effects: bool = False) -> None:
         super().__init__()
         in_base = shape.hidden[:-1] or shape.hidden
         self.base = Base(encoding, shape.embedding, in_base, with_effects)
@@ -165,9 +153,7 @@ class ClickNetwork(nn.Module):
 
     def logit(self, found: Representation, calibrated: bool = True) -> Tensor:
         """The appeal of each row, before position. Training fits it to the logged rows, uncalibrated."""
-        with torch.autocast(
-            found.deep.device.type, torch.bfloat16, enabled=found.deep.dtype == torch.bfloat16
-        ):
+        with torch.autocast(found.deep.device.type, torch.bfloat16, enabled=found.deep.dtype == torch.bfloat16):
             last = self.prediction(found.deep)
         logit: Tensor = self.output(last.float()) + found.wide_logit
         if self.calibration and calibrated and not self.training:

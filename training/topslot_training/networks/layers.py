@@ -49,7 +49,10 @@ class SplitLinear(nn.Module):
 
     def forward(self, parts: Sequence[Tensor], onto: Tensor | None = None) -> Tensor:
         total: Tensor = self.bias
-        for part, weight in zip(parts, self.weights, strict=True):
+        weights: Sequence[Tensor] = list(self.weights)
+        if self.training:  # no part is shared, and one product is quicker than several
+            parts, weights = [torch.cat(list(parts), 1)], [torch.cat(list(weights), 1)]
+        for part, weight in zip(parts, weights, strict=True):
             if weight.shape[1]:
                 total = torch.addmm(total, part, weight.T)
         return total if onto is None else total + onto
@@ -57,11 +60,9 @@ class SplitLinear(nn.Module):
     @torch.no_grad()
     def add(self, weights: Tensor, bias: float = 0.0) -> None:
         """Add to the weights, given as one row across all parts."""
-        for weight, change in zip(
-            self.weights, weights.split([w.shape[1] for w in self.weights], -1), strict=True
-        ):
+        for weight, change in zip(self.weights, weights.split([w.shape[1] for w in self.weights], -1), strict=True):
             weight += change.to(weight)
-        self.bias += bias
+        self.bias.add_(bias)
 
 
 def hidden_layers(sizes: Sequence[int]) -> nn.Sequential:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from topslot_training.encoding import Encoding
 from topslot_training.networks.click import ClickNetwork, Representation
 from topslot_training.networks.layers import LOGIT_LIMIT, Inputs, SplitLinear, Table, output_layer
 
@@ -32,8 +33,9 @@ class OutcomeTower(nn.Module):
     variances: Tensor
     """Of each field's effects. Only training reads these two."""
 
-    def __init__(self, click: ClickNetwork, table_rows: int, fields: int) -> None:
+    def __init__(self, click: ClickNetwork, encoding: Encoding) -> None:
         super().__init__()
+        table_rows, fields = len(encoding.fields), len(encoding.schema.fields)
         widths = [weight.shape[1] for weight in click.base.wide.weights] + [1]
         self.effects = Table(table_rows, 1, _EFFECT_RATE)
         self.register_buffer("certainty", torch.zeros(table_rows))
@@ -44,9 +46,7 @@ class OutcomeTower(nn.Module):
 
     def forward(self, shared: Shared) -> Tensor:
         """The logit of a conversion after a click, or of the grade scaled to between 0 and 1."""
-        logit: Tensor = self.wide(shared.signals) + self.output(
-            self.first([*shared.signals, shared.deep]).relu()
-        )
+        logit: Tensor = self.wide(shared.signals) + self.output(self.first([*shared.signals, shared.deep]).relu())
         for ids in shared.ids:
             logit = logit + self.effects(ids).sum(1)
         return logit.squeeze(1).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)

@@ -38,13 +38,14 @@ def prune(model: Servable) -> list[int]:
     spans = _spans(model, first, later)
     writers = [[*first, base.first.bias], *([layer.weight, layer.bias] for layer in later)]
     gain = float(click.calibration.scale.abs()) if click.calibration else 1.0
-    readers, widths = [_Reader(click.output.weight, click.output.bias, torch.tensor([gain]))], []
+    readers = [_Reader(click.output.weight, click.output.bias, torch.tensor([gain]))]
+    widths: list[int] = []
     for depth in reversed(range(len(writers))):
         if model.tower and depth == len(base.rest) // 2:
             tower = model.tower
             readers.append(_Reader(tower.first.weights[-1], tower.first.bias, tower.output.weight.abs()[0]))
         low, high = spans[depth]
-        reach = sum(reader.reach @ reader.weight.abs() for reader in readers)
+        reach = torch.stack([reader.reach @ reader.weight.abs() for reader in readers]).sum(0)
         harm, order = ((high - low) / 2 * reach).sort()
         needed = len(harm) - int((harm.cumsum(0) <= _LOGIT_TOLERANCE / len(writers)).sum())
         kept = order[-max(1, -(-needed // _LANES)) * _LANES :].sort().values
@@ -70,8 +71,7 @@ def _spans(model: Servable, first: list[Tensor], later: list[nn.Linear]) -> list
     ]
     centre = base.first.bias
     radius = sum(
-        weight.abs() @ limit
-        for weight, limit in zip(first, [*limits, torch.tensor([2 * LOGIT_LIMIT])], strict=False)
+        weight.abs() @ limit for weight, limit in zip(first, [*limits, torch.tensor([2 * LOGIT_LIMIT])], strict=False)
     )
     spans = [((centre - radius).relu(), (centre + radius).relu())]
     for layer in later:

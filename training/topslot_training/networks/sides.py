@@ -79,9 +79,7 @@ class Side(nn.Module):
         self.width = records.numel() + len(self.numbers)
         effects = records[: self.ids, tables.width + 1 :].flatten()
         self.effects = len(effects) // 2
-        embedded = records[
-            [i for i, field in enumerate(fields) if not schema.pair or field < len(schema.fields) - 1]
-        ]
+        embedded = records[[i for i, field in enumerate(fields) if not schema.pair or field < len(schema.fields) - 1]]
         pick = torch.eye(self.width)
         for key, value in {
             "fallbacks": torch.tensor(fields, dtype=torch.int64) + schema.embedded,

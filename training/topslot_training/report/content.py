@@ -50,17 +50,13 @@ def as_text(blocks: list[Block]) -> str:
             return safe(block)
         rows = [list(map(safe, row)) for row in (block.header, *block.rows)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join(
-            [safe(block.title), *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
-        )
+        return "\n".join([safe(block.title), *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)])
 
     return "\n\n".join(map(lines, blocks))
 
 
 def _curve(curve: Result, raw_ctrs: list[float], others: Result | None = None) -> list[Block]:
-    others = (others or {}) | {
-        f"{curve['segment']} = {name}": points for name, points in curve["segments"].items()
-    }
+    others = (others or {}) | {f"{curve['segment']} = {name}": points for name, points in curve["segments"].items()}
     rows = (
         [
             p["position"],
@@ -72,31 +68,22 @@ def _curve(curve: Result, raw_ctrs: list[float], others: Result | None = None) -
         + [points[slot]["examination"] for points in others.values()]
         for slot, (p, raw) in enumerate(zip(curve["positions"], raw_ctrs, strict=False))
     )
-    title = (
-        f"Position curve (source: {curve['source']}; {'' if curve['identifiable'] else 'not '}identifiable)"
-    )
+    title = f"Position curve (source: {curve['source']}; {'' if curve['identifiable'] else 'not '}identifiable)"
     return table(title, ["position", "raw CTR", "raw ratio", "examination", "95% interval", *others], rows)
 
 
 def _quality(title: str, cards: Result) -> list[Block]:
     rows = (
-        [name, card["rows"], *(card[m] for m in _MEASURES)]
-        for name, card in cards.items()
-        if card and card["rows"]
+        [name, card["rows"], *(card[m] for m in _MEASURES)] for name, card in cards.items() if card and card["rows"]
     )
     return table(title, ["", "rows", *_MEASURES.values()], rows)
 
 
 def _calibration(by: str, cards: Result, kind: str = "logged") -> list[Block]:
     columns = {
-        name: {e[by]: e["calibration"] for e in card.get(f"by_{by}", [])}
-        for name, card in cards.items()
-        if card
+        name: {e[by]: e["calibration"] for e in card.get(f"by_{by}", [])} for name, card in cards.items() if card
     }
-    rows = (
-        [key, *(column.get(key) for column in columns.values())]
-        for key in sorted(set().union(*columns.values()))
-    )
+    rows = ([key, *(column.get(key) for column in columns.values())] for key in sorted(set().union(*columns.values())))
     return table(f"Predicted over observed clicks, by {by}, on {kind} rows", [by, *columns], rows)
 
 
@@ -114,8 +101,8 @@ def _outcomes(entries: Result) -> list[Block]:
             rows,
         ),
         f"Propensities come from the {chances['source']}, with a floor of {chances['floor']:.3g} that "
-        f"{chances['share_clipped']:.1%} of clicks reach. {chances['observed']:,.0f} clicks make an effective sample of "
-        f"{chances['effective_sample_size']:,.0f}.",
+        f"{chances['share_clipped']:.1%} of clicks reach. {chances['observed']:,.0f} clicks make an effective "
+        f"sample of {chances['effective_sample_size']:,.0f}.",
     ]
 
 
@@ -125,13 +112,9 @@ def _counts(counts: Result) -> list[Block]:
 
 def verdict(manifest: Manifest) -> list[Block]:
     training, entropy = manifest.training, manifest.metrics.get("normalized_entropy")
-    said: list[Block] = [
-        f"Version {manifest.version} was trained by `{manifest.method}` on {training['rows']:,} rows."
-    ]
+    said: list[Block] = [f"Version {manifest.version} was trained by `{manifest.method}` on {training['rows']:,} rows."]
     if entropy is not None:
-        said.append(
-            f"On held-out rows its log loss is {abs(1 - entropy):.1%} {'below' if entropy < 1 else 'above'} that of one rate for all."
-        )
+        said.append(f"On held-out rows its log loss is {entropy:.1%} of that of one rate for all.")
     said.append(manifest.curve.note)
     if (weight := training.get("adversarial_weight")) is not None:
         meaning = "" if weight else ", so no adversary was used"
@@ -166,9 +149,7 @@ def evaluation(result: Result) -> list[Block]:
             **{name: _ESTIMATORS[name] for name in ("ips", "snips", "doubly_robust")},
         }
         rows = ([name, *(policy[f"{name}_per_page"][kind] for kind in kinds)] for name in ("clicks", "value"))
-        blocks += table(
-            f"Had this version ranked these {policy['pages']:,} pages", ["per page", *kinds.values()], rows
-        )
+        blocks += table(f"Had this version ranked these {policy['pages']:,} pages", ["per page", *kinds.values()], rows)
         blocks += [policy["warning"]] if policy["warning"] else []
     return blocks
 
@@ -178,9 +159,7 @@ def comparison(result: Result) -> list[Block]:
     blocks = _curve(result["curve"], result["raw_ctrs"])
     for key, kind in (("logged", "logged"), ("randomized", "randomised")):
         cards = {name: entry if key == "logged" else entry[key] for name, entry in methods.items()}
-        gaps = (
-            [name, *gap.values()] for name, e in list(methods.items())[1:] if (gap := e["difference"][key])
-        )
+        gaps = ([name, *gap.values()] for name, e in list(methods.items())[1:] if (gap := e["difference"][key]))
         blocks += _quality(f"Held-out {kind} rows", cards)
         blocks += table(
             f"The same less {next(iter(methods))}'s, with paired 95% intervals",
@@ -189,14 +168,9 @@ def comparison(result: Result) -> list[Block]:
         )
         blocks += _calibration("position", cards, kind) + _calibration("decile", cards, kind)
     leaks = ([name, entry["leakage"]] for name, entry in methods.items())
-    blocks += table(
-        "Leakage: the share of position that a fresh probe reads from Z_A", ["", "explained"], leaks
-    )
-    return (
-        blocks
-        + _outcomes({entry["method"]: entry for entry in result["conversion_methods"]})
-        + result["verdict"]
-    )
+    blocks += table("Leakage: the share of position that a fresh probe reads from Z_A", ["", "explained"], leaks)
+    blocks += _outcomes({entry["method"]: entry for entry in result["conversion_methods"]})
+    return [*blocks, *result["verdict"]]
 
 
 def diagnosis(result: Result) -> list[Block]:
@@ -212,9 +186,7 @@ def diagnosis(result: Result) -> list[Block]:
         for m in models
     )
     slots = zip(*(m["by_position"] for m in models), strict=True)
-    by_position = (
-        [slot[0]["position"], *(m["conditional_perplexity"]["value"] for m in slot)] for slot in slots
-    )
+    by_position = ([slot[0]["position"], *(m["conditional_perplexity"]["value"] for m in slot)] for slot in slots)
     return [
         *_curve(result["curve"], result["raw_ctrs"], result["estimates"]),
         *table(
@@ -235,15 +207,11 @@ def diagnosis(result: Result) -> list[Block]:
 def audit(result: Result) -> list[Block]:
     clicks = "" if result["clicks"] is None else f" and {result['clicks']:,.0f} clicks"
     span = f", from {result['time_span'][0]} to {result['time_span'][1]}" if result["time_span"] else ""
-    columns = (
-        [c["name"], c["part"], c["distinct"], c["gaps"], ", ".join(c["examples"])] for c in result["columns"]
-    )
+    columns = ([c["name"], c["part"], c["distinct"], c["gaps"], ", ".join(c["examples"])] for c in result["columns"])
     return [
         f"{result['rows']:,} rows{clicks} in {len(result['files']):,} file{'s' * (len(result['files']) > 1)}{span}.",
         *table("Columns", ["name", "part", "distinct", "gaps", "examples"], columns),
-        *table(
-            "CTR by position", ["position", "impressions", "CTR"], (p.values() for p in result["positions"])
-        ),
+        *table("CTR by position", ["position", "impressions", "CTR"], (p.values() for p in result["positions"])),
         *table(
             "Findings",
             ["count", "what", "examples"],

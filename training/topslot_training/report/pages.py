@@ -14,9 +14,7 @@ REPORT = "report.html"
 
 
 def _page(title: str, verdict: Sequence[Block], plots: Plots, blocks: list[Block]) -> str:
-    template = Environment(autoescape=True).from_string(
-        files(__package__).joinpath("page.html").read_text("utf-8")
-    )
+    template = Environment(autoescape=True).from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(title=title, verdict=verdict, plots=plots.svgs, blocks=blocks)
 
 
@@ -39,9 +37,7 @@ def comparison_page(result: Result) -> str:
     plots.calibration(methods, "logged")
     plots.calibration({name: entry["randomized"] for name, entry in methods.items()}, "randomised")
     plots.weights(methods.get("adversarial", {}).get("weight_trials"))
-    plots.learning(
-        {name: s["losses"] for name, e in methods.items() for s in e["stages"] if s["name"] == "clicks"}
-    )
+    plots.learning({name: s["losses"] for name, e in methods.items() for s in e["stages"] if s["name"] == "clicks"})
     return _page("topslot comparison", result["verdict"], plots, content.comparison(result))
 
 

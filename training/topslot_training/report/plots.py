@@ -56,9 +56,7 @@ class Plots:
             [p[key] for p in curve["positions"]] for key in ("position", "low", "examination", "high")
         )
         segments = {f"{curve['segment']} = {name}": points for name, points in curve["segments"].items()}
-        with self._axes(
-            "Raw CTR against the measured curve", "position", "relative to the top slot", True
-        ) as axes:
+        with self._axes("Raw CTR against the measured curve", "position", "relative to the top slot", True) as axes:
             axes.plot(at, measured, "o-", label="examination, with its 95% interval")
             axes.fill_between(at, low, high, alpha=0.2)
             axes.plot(at[: len(raw_ctrs)], [ctr / raw_ctrs[0] for ctr in raw_ctrs], "s--", label="raw CTR")
@@ -67,9 +65,7 @@ class Plots:
             axes.set_ylim(bottom=0)
 
     def calibration(self, cards: Result, kind: str) -> None:
-        if not (
-            deciles := {name: card["by_decile"] for name, card in cards.items() if card and card["rows"]}
-        ):
+        if not (deciles := {name: card["by_decile"] for name, card in cards.items() if card and card["rows"]}):
             return
         with self._axes(f"Calibration on {kind} rows", "predicted CTR, by decile", "observed CTR") as axes:
             for name, entries in deciles.items():
@@ -88,9 +84,7 @@ class Plots:
                 "What an adversary gains", "adversarial weight", "log loss saved x 1000, with 95% interval"
             ) as axes:
                 gains, errors = ([1000 * trial[key] for trial in trials] for key in ("gain", "error"))
-                axes.errorbar(
-                    [f"{t['weight']:g}" for t in trials], gains, [2 * e for e in errors], fmt="o-", capsize=3
-                )
+                axes.errorbar([f"{t['weight']:g}" for t in trials], gains, [2 * e for e in errors], fmt="o-", capsize=3)
                 axes.axhline(0, color="grey", linewidth=0.7)
 
     def learning(self, losses: dict[str, list[float]]) -> None:
@@ -101,22 +95,14 @@ class Plots:
 
     def click_models(self, models: list[Result]) -> None:
         if models:
-            with self._axes(
-                "Click models", "conditional perplexity behind the best, with 95% interval", ""
-            ) as axes:
+            with self._axes("Click models", "conditional perplexity behind the best, with 95% interval", "") as axes:
                 gaps = [model["behind_best"] for model in models[::-1]]
                 errors = [gap["high"] - gap["value"] for gap in gaps]
-                axes.barh(
-                    [model["name"] for model in models[::-1]], [gap["value"] for gap in gaps], xerr=errors
-                )
+                axes.barh([model["name"] for model in models[::-1]], [gap["value"] for gap in gaps], xerr=errors)
                 axes.tick_params(axis="y", labelsize=7)
 
     def flips(self, flips: list[Result]) -> None:
         if ranks := flips[:-1]:
-            with self._axes(
-                "Flipped pairs", "upper rank", "cross-entropy above the best possible", True
-            ) as axes:
+            with self._axes("Flipped pairs", "upper rank", "cross-entropy above the best possible", True) as axes:
                 for name in ("baseline", "mixture", "examination", "logistic", "cascade"):
-                    axes.plot(
-                        [r["rank"] for r in ranks], [r[name] - r["best"] for r in ranks], "o-", label=name
-                    )
+                    axes.plot([r["rank"] for r in ranks], [r[name] - r["best"] for r in ranks], "o-", label=name)

@@ -69,7 +69,7 @@ def simulate(settings: MarketSettings) -> Simulation:
     periods = np.split(np.arange(total), np.flatnonzero(np.diff(minutes // settings.update_minutes)) + 1)
     shown = []
     for period in periods:
-        batch = Auctions(*(values[period] for values in auctions))
+        batch = Auctions._make(values[period] for values in auctions)
         slots = _rank(market, batch)
         slots[randomized[period]] = np.arange(settings.slots)  # candidates are drawn in a random order
         pairs = np.take_along_axis(batch.pairs, slots, 1)
@@ -77,9 +77,7 @@ def simulate(settings: MarketSettings) -> Simulation:
         shown.append((pairs, *market.history(pairs), clicks, conversions))
         market.remember(pairs, clicks)
     logged = slice(total - settings.pages, None)
-    pairs, ctr, views, clicks, conversions = (
-        np.concatenate(part)[logged] for part in zip(*shown, strict=True)
-    )
+    pairs, ctr, views, clicks, conversions = (np.concatenate(part)[logged] for part in zip(*shown, strict=True))
     pages = {
         "time": _START + (minutes[logged] * 60_000).astype("timedelta64[ms]"),
         "request_id": np.arange(settings.pages),
@@ -94,9 +92,7 @@ def simulate(settings: MarketSettings) -> Simulation:
     )
     typical = market.true_ctr(pairs, auctions.devices[logged]).mean()
     chances = market.click_chances(np.full(pairs[:1].shape, typical), pairs[:1])[0]
-    return Simulation(
-        market, log, truth(market, market.draw(_TRUTH_AUCTIONS)), (chances / chances[0]).tolist()
-    )
+    return Simulation(market, log, truth(market, market.draw(_TRUTH_AUCTIONS)), (chances / chances[0]).tolist())
 
 
 def truth(market: Market, auctions: Auctions) -> pl.DataFrame:

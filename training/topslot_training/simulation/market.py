@@ -39,13 +39,11 @@ class Market:
         advertiser = random.integers(ads // 10, size=ads)[ad]
 
         def effect(ids: Ints, spread: float = 1.0) -> Floats:
-            return random.normal(0, spread, ids.max() + 1)[ids]
+            return random.normal(0, spread, int(ids.max()) + 1).take(ids)
 
         pair = np.arange(len(ad))
         match, speed, price = effect(pair), effect(ad), effect(pair)
-        quality = 0.3 * match + settings.nonlinear * (
-            0.5 * np.tanh(2 * speed) - 0.3 * price**2 + 0.3 * match * speed
-        )
+        quality = 0.3 * match + settings.nonlinear * (0.5 * np.tanh(2 * speed) - 0.3 * price**2 + 0.3 * match * speed)
         quality += sum(effect(ids, settings.id_spread) for ids in (keyword, ad, advertiser, pair))
         self._click_logit = logit(settings.base_ctr) + quality
         self._device_logit = np.array([0.1, -0.1, -0.25])
@@ -58,14 +56,10 @@ class Market:
         prefixes = {"keyword": "kw", "topic": "t", "ad_id": "ad", "advertiser": "adv"}
         self._catalogue = pl.DataFrame(
             ids | {"text_match": match.round(3), "page_speed": speed.round(3), "price_gap": price.round(3)}
-        ).with_columns(
-            (prefix + pl.col(name).cast(pl.String)).alias(name) for name, prefix in prefixes.items()
-        )
+        ).with_columns((prefix + pl.col(name).cast(pl.String)).alias(name) for name, prefix in prefixes.items())
 
     def draw(self, count: int) -> Auctions:
-        keywords = self.random.choice(
-            len(self._popularity), count, p=self._popularity / self._popularity.sum()
-        )
+        keywords = self.random.choice(len(self._popularity), count, p=self._popularity / self._popularity.sum())
         eligible = self.random.random((count, self._pool)).argsort(1)[:, : self.candidates]
         devices = self.random.choice(len(DEVICES), count, p=[0.6, 0.3, 0.1])
         hidden = self.random.normal(0, self.settings.private, eligible.shape)
@@ -88,7 +82,7 @@ class Market:
         return self.click_chances(appeal.reshape(-1, 1), pairs.reshape(-1, 1))[:, 0].reshape(pairs.shape)
 
     def true_cvr(self, pairs: Ints) -> Floats:
-        return self._cvr[pairs]
+        return np.asarray(self._cvr[pairs])
 
     def click_chances(self, attraction: Floats, pairs: Ints) -> Floats:
         """[page, slot]: the probability of a click on pages of these attractions."""
@@ -98,7 +92,7 @@ class Market:
 
     def react(self, auctions: Auctions, shown: Ints) -> tuple[Bools, Bools]:
         """Clicks and conversions on pages that show these candidates, by their index in each auction."""
-        pairs, hidden = (np.take_along_axis(values, shown, 1) for values in (auctions.pairs, auctions.hidden))
+        pairs, hidden = np.take_along_axis(auctions.pairs, shown, 1), np.take_along_axis(auctions.hidden, shown, 1)
         attraction = expit(self._click_logit[pairs] + self._device_logit[auctions.devices][:, None] + hidden)
         clicks = self._users.sample(self._appeal(attraction, pairs), self._clicking).numpy().T > 0
         return clicks, clicks & (self.random.random(pairs.shape) < self._cvr[pairs])

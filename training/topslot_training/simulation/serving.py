@@ -37,9 +37,7 @@ def play(market: Market, auctions: Auctions, rank: Callable[[bytes], bytes], pre
             "context": context,
             "candidates": candidates,
         }
-        shown.append(
-            [columns["ad_id"].index(ad["id"]) for ad in json.loads(rank(json.dumps(body).encode()))["ranked"]]
-        )
+        shown.append([columns["ad_id"].index(ad["id"]) for ad in json.loads(rank(json.dumps(body).encode()))["ranked"]])
     slots = np.array(shown)
     clicks, conversions = market.react(auctions, slots)
     names = np.take_along_axis(rows["ad_id"].to_numpy().reshape(auctions.pairs.shape), slots, 1)
@@ -53,9 +51,7 @@ def play(market: Market, auctions: Auctions, rank: Callable[[bytes], bytes], pre
     def value(chosen: Ints) -> float:
         pairs = np.take_along_axis(auctions.pairs, chosen, 1)
         return float(
-            (market.bids[pairs] * market.click_chances(np.take_along_axis(truth, chosen, 1), pairs))
-            .sum(1)
-            .mean()
+            (market.bids[pairs] * market.click_chances(np.take_along_axis(truth, chosen, 1), pairs)).sum(1).mean()
         )
 
     best = (-market.bids[auctions.pairs] * truth).argsort(1)[:, : slots.shape[1]]

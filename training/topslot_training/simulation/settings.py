@@ -20,9 +20,7 @@ class MarketSettings:
     private: float = _option(0.0, "the spread, in logits, of a signal that the ranker sees and the log lacks")
     update_minutes: int = _option(1440, "how often the ranker learns; 1 is all but continuous")
     frozen: bool = _option(False, "show every keyword the same page, so that no ad ever moves")
-    id_spread: float = _option(
-        0.35, "the spread, in logits, of each of the advertiser, ad, keyword and pair effects"
-    )
+    id_spread: float = _option(0.35, "the spread, in logits, of each of the advertiser, ad, keyword and pair effects")
     nonlinear: float = _option(0.5, "the strength of the numeric features' non-linear effect")
     base_ctr: float = _option(0.07, "the top-slot CTR of a typical ad")
     seed: int = _option(0, "the same seed gives the same market")

@@ -1,0 +1,214 @@
+"""The service under model swaps, overload and a lost replica, and what its optional parts cost."""
+
+import argparse
+import asyncio
+import os
+import shutil
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import numpy as np
+import uvloop
+
+import workload
+from harness import HERE, WORK, free_port, in_turns, load, result_of, running, show, start_load, topslot_server
+from topslot.versions.store import ModelStore
+from workload import as_columns, bodies
+
+
+def workers_of(supervisor):
+    return Path(f"/proc/{supervisor.pid}/task/{supervisor.pid}/children").read_text().split()
+
+
+def megabytes(pid, kind="Pss"):
+    return (
+        next(
+            int(line.split()[1])
+            for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+            if line.startswith(kind + ":")
+        )
+        // 1024
+    )
+
+
+def footprint(supervisor):
+    (worker,) = workers_of(supervisor)
+    return f"{megabytes(worker, 'Anonymous')} MB, {len(list(Path(f'/proc/{worker}/fd').iterdir()))} descriptors"
+
+
+def swaps():
+    shutil.rmtree(models := WORK / "swapping", ignore_errors=True)
+    store = ModelStore(shutil.copytree(workload.model(), models))
+    versions = [store.current(), shutil.copytree(store.folder(), models / "copy").name]
+    with topslot_server(models) as (url, server):
+        usual = load(f"{url}/score", bodies(as_columns, 100), 5)
+        rows = [["before", 0, f"{usual['p99']:.1f}", footprint(server)]]
+        for count in (20, 30):
+            wrk = start_load(f"{url}/score", bodies(as_columns, 100), count * 3 // 4)
+            for _ in range(count):
+                versions.reverse()
+                store.promote(versions[0])
+                time.sleep(0.7)
+            found = result_of(wrk)
+            rows.append([f"{count} swaps", found["failed"], f"{found['p99']:.1f}", footprint(server)])
+        loads = next(
+            line for line in httpx.get(f"{url}/metrics").text.splitlines() if line.startswith("topslot_model_loads")
+        )
+    show(["Swaps", "Requests lost", "p99, ms", "Worker afterwards"], rows)
+    print(loads, "\n")
+
+
+async def open_loop(port, requests, rate, seconds):
+    """Requests on a schedule, whether or not earlier ones were answered. Returns (status, seconds) of each."""
+    idle, found = [], []
+
+    async def one(request):
+        started = time.perf_counter()
+        reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", port)
+        writer.write(request)
+        head = await reader.readuntil(b"\r\n\r\n")
+        await reader.readexactly(int(head.split(b"content-length: ")[1].split()[0]))
+        found.append((int(head[9:12]), time.perf_counter() - started))
+        idle.append((reader, writer))
+
+    async with asyncio.TaskGroup() as group:
+        started = time.perf_counter()
+        for index in range(int(rate * seconds)):
+            await asyncio.sleep(max(0, started + index / rate - time.perf_counter()))
+            group.create_task(one(requests[index % len(requests)]))
+    for _, writer in idle:
+        writer.close()
+    return np.array(found)
+
+
+def overload():
+    lines = bodies(as_columns, 1000).read_bytes().splitlines()
+    requests = [
+        b"POST /score HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body) for body in lines
+    ]
+    with topslot_server(workload.model()) as (url, server):
+        capacity, port, rows = load(f"{url}/score", bodies(as_columns, 1000))["rate"], int(url.rpartition(":")[2]), []
+        os.sched_setaffinity(0, {1})
+
+        async def health(seconds):
+            async with httpx.AsyncClient(trust_env=False) as client:
+                return max(
+                    [
+                        (await asyncio.sleep(1), (await client.get(f"{url}/healthz")).elapsed.total_seconds())[1]
+                        for _ in range(seconds)
+                    ]
+                )
+
+        async def phase(share, seconds):
+            return await asyncio.gather(open_loop(port, requests, share * capacity, seconds), health(seconds))
+
+        for name, share, seconds in (("before", 0.4, 4), ("overload", 3, 30), ("2 s later", 0.4, 4)):
+            time.sleep(2 * (name == "2 s later"))
+            found, slowest = uvloop.run(phase(share, seconds))
+            served, shed = (found[found[:, 0] == status, 1] for status in (200, 503))
+            p99s = [f"{1000 * np.quantile(times, 0.99):.0f}" if len(times) else "" for times in (served, shed)]
+            rows.append(
+                [
+                    f"{name}, {share}x capacity",
+                    len(served),
+                    len(shed),
+                    *p99s,
+                    f"{1000 * slowest:.0f}",
+                    footprint(server),
+                ]
+            )
+        os.sched_setaffinity(0, {0, 1})
+    show(
+        ["Load", "200s", "503s", "p99 of 200s, ms", "p99 of 503s, ms", "Slowest /healthz, ms", "Worker afterwards"],
+        rows,
+    )
+
+
+def replicas():
+    rows = []
+    for stopped, how in ((0, "terminate"), (1, "terminate"), (0, "kill")):
+        with ExitStack() as stack:
+            servers, port = [stack.enter_context(topslot_server(workload.model())) for _ in range(2)], free_port()
+            config = (HERE.parent / "deploy/nginx.conf").read_text().replace("listen 8080", f"listen 127.0.0.1:{port}")
+            for name, (url, _) in zip(("replica-a", "replica-b"), servers, strict=True):
+                config = config.replace(f"{name}:8000", url.removeprefix("http://"))
+            (WORK / "nginx.conf").write_text(f"daemon off; pid {WORK}/nginx.pid;\n{config}")
+            stack.enter_context(
+                running(["nginx", "-c", WORK / "nginx.conf", "-e", "stderr"], f"http://127.0.0.1:{port}/readyz")
+            )
+            wrk = start_load(f"http://127.0.0.1:{port}/rank", bodies(as_columns, 100, True), 4)
+            time.sleep(1)
+            os.killpg(servers[stopped][1].pid, 9) if how == "kill" else servers[stopped][1].terminate()
+            found = result_of(wrk)
+            rows.append([f"{how} replica {'ab'[stopped]}", found["requests"], found["failed"]])
+    show(["Behind nginx", "Requests", "Lost"], rows)
+
+
+def costs():
+    shutil.rmtree(WORK / "decisions", ignore_errors=True)
+    small = {"count": 1_000_000}
+    variants = {
+        "plain": (workload.model(**small), [], {}),
+        "with pcvr": (workload.model(**small, conversions=True), [], {}),
+        "with a list feature": (workload.model(**small, lists=True), [], {"lists": True}),
+        "with the decision log": (workload.model(**small), ["--decision-log", WORK / "decisions"], {}),
+        "1,000 ids": (workload.model(**small, ids=1000), [], {"ids": 1000}),
+        "5 million ids": (workload.model(count=10_000_000, ids=6_000_000), [], {"ids": 6_000_000}),
+    }
+    with ExitStack() as stack:
+        targets = {
+            name: (
+                stack.enter_context(topslot_server(models, *options))[0] + "/rank",
+                bodies(as_columns, 100, True, **shape),
+            )
+            for name, (models, options, shape) in variants.items()
+        }
+        found = in_turns(targets)
+    shutil.rmtree(WORK / "decisions")
+    show(
+        ["/rank, 100 candidates", "Requests a second", "Of plain"],
+        [[n, f"{f['rate']:,.0f}", f"{f['rate'] / found['plain']['rate']:.2f}"] for n, f in found.items()],
+    )
+    models = variants["5 million ids"][0]
+    with topslot_server(models, "--workers", 2, core=None) as (url, server):
+        load(f"{url}/score", bodies(as_columns, 1000, ids=6_000_000))
+        tables = sum(file.stat().st_size for file in ModelStore(models).folder().glob("[mv]*")) >> 20
+        print(
+            f"Two workers on {tables} MB of tables hold privately:",
+            [f"{megabytes(pid, 'Anonymous')} MB" for pid in workers_of(server)],
+            "\n",
+        )
+
+
+def metrics_cost():
+    """The time that the request path spends counting, as a share of a whole request at full load."""
+    from topslot.server.app import _SAMPLING_SHARE
+    from topslot.server.metrics import Tally
+
+    tally = Tally(WORK)
+    seconds, candidates, started = (
+        tally.histogram("request_seconds", "score"),
+        tally.histogram("candidates", "score"),
+        time.perf_counter(),
+    )
+    for _ in range(100_000):
+        tally.counts["requests", "score", str(200)] += 1
+        seconds.observe(time.perf_counter() - started)
+        candidates.observe(1)
+    each = (time.perf_counter() - started) / 100_000
+    with topslot_server(workload.model()) as (url, _):
+        rate = load(f"{url}/score", bodies(as_columns, 1))["rate"]
+    print(
+        f"Counting takes {each * 1e6:.1f} µs, which is {each * rate:.1%} of a one-candidate request; "
+        f"sampling is capped at {_SAMPLING_SHARE:.0%}\n"
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (swaps, overload, replicas, costs, metrics_cost)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    for name in parser.parse_args().parts:
+        parts[name]()
