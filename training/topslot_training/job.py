@@ -19,6 +19,7 @@ from topslot_training.fitting.step import Step
 from topslot_training.logs.log import Log
 from topslot_training.networks.bypass import Bypass, observed_ctrs
 from topslot_training.networks.click import ClickNetwork
+from topslot_training.threads import ahead
 from topslot_training.warm_start import Earlier
 
 SEARCH_ROWS = 700_000
@@ -89,9 +90,10 @@ class Job:
         kept = rows.select(name for name in _KEPT if name in rows)
         return with_inputs(kept.with_columns(pl.col("weight") / self.mean_weight), inputs)
 
-    def training_parts(self, bypass: Bypass) -> Iterator[pl.DataFrame]:
-        """Oldest first, without the held-out part."""
-        return (self.encoded(self.log.part(index), bypass) for index in range(self.log.part_count))
+    def parts(self, bypass: Bypass, held_out: bool = False) -> Iterator[pl.DataFrame]:
+        """Encoded, oldest first, and with the held-out part last if it is asked for."""
+        parts = (self.encoded(self.log.part(index), bypass) for index in range(self.log.part_count + held_out))
+        return ahead(parts) if self.team.size == 1 else parts  # ranks must exchange in one order
 
     def held_out(self, bypass: Bypass) -> pl.DataFrame:
         return self.encoded(self.log.part(self.log.part_count), bypass)

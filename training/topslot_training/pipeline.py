@@ -1,7 +1,9 @@
 """`topslot train`: a log in, a verified version out, promoted if nothing speaks against it."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
+from importlib import import_module
 from importlib.metadata import version as release
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,9 @@ from topslot_training.report.pages import REPORT, training_page
 from topslot_training.session import HeldOut, Session, check_request, pick_device
 from topslot_training.team import join_team
 from topslot_training.warm_start import Earlier
+
+_SLOW_IMPORTS = ("torch._dynamo", "onnxscript.function_libs.torch_lib.ops")
+"""The optimiser and the exporter load these on first use. Reading the log leaves time for it."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,9 @@ def train(
         after = earlier.manifest.fitted_until if earlier and opened.columns.time else None
         extras = _only_current_needs(store, config, files) if team.size == 1 else []
         respell = bool(earlier and earlier.encoding.schema.respell)
-        log = Log(files, opened, team, respell=respell, after=after, extras=extras)
+        with ThreadPoolExecutor(1) as pool:
+            pool.map(import_module, _SLOW_IMPORTS)
+            log = Log(files, opened, team, respell=respell, after=after, extras=extras)
         outcome_log = log
         if after is not None and config.outcome and (hours := config.conversion.window_hours):
             outcome_log = Log(

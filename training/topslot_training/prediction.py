@@ -14,7 +14,8 @@ from topslot_training.logs import values
 from topslot_training.logs.files import LogFile, Sources, find_files
 from topslot_training.logs.rows import BatchReader, Findings, feature_column, numbered_batches
 from topslot_training.progress import bar
-from topslot_training.scoring import config_of, in_parallel, score_rows
+from topslot_training.scoring import config_of, score_rows
+from topslot_training.threads import in_parallel
 
 
 def predict(rows: Sources, models: str | Path, out: str | Path, version: str | None = None) -> int:

@@ -1,21 +1,13 @@
 """A version's scores for rows of a file, through the scorer that the service uses."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
 import numpy as np
 import polars as pl
 
-from topslot.cpus import cpu_limit
 from topslot.scorer import Scorer
 from topslot.types import Arrays
 from topslot_training.config import Config, parse_config
 from topslot_training.encoding import encode
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _ROWS_A_CALL = 2048  # keeps a layer's output in the CPU's cache
 
 
@@ -33,15 +25,3 @@ def score_rows(scorer: Scorer, rows: pl.DataFrame) -> Arrays:
             outputs["position_pctr"] = scorer.at_positions(inputs, outputs["pctr"], part["position"].to_numpy())
         found.append(outputs)
     return {name: np.concatenate([outputs[name] for outputs in found]) for name in found[0]}
-
-
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, on every core, reading only a little ahead."""
-    with ThreadPoolExecutor(cores := cpu_limit()) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > cores:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +18,7 @@ from topslot_training.config import Config
 from topslot_training.conversions.table import CONVERSION_METHODS
 from topslot_training.conversions.task import Task
 from topslot_training.curve.from_features import curve_from_features
-from topslot_training.curve.measure import Evidence, collect_evidence, decide
+from topslot_training.curve.measure import collect_evidence, decide
 from topslot_training.encoding import fit_encoding
 from topslot_training.evaluation.outcomes import OutcomeCard
 from topslot_training.evaluation.scorecard import Scorecards
@@ -85,13 +86,15 @@ class Session:
         log.require_clicks()
         refuse_leaks(log)
         say(f"{log.rows:,} rows, {log.clicks.sum():,.0f} clicks, {len(log.views)} positions")
-        encoding = fit_encoding(log, earlier.encoding if earlier else None)
-        self.evidence: Evidence = collect_evidence(log, earlier.evidence() if earlier else None)
+        with ThreadPoolExecutor(2 if log.team.size == 1 else 1) as pool:  # ranks must exchange in one order
+            fitting = pool.submit(fit_encoding, log, earlier.encoding if earlier else None)
+            self.evidence = pool.submit(collect_evidence, log, earlier.evidence() if earlier else None).result()
+        encoding = fitting.result()
         curve = decide(log, self.evidence, lambda slots: curve_from_features(log, encoding, slots))
         shown = ", ".join(f"{point.examination:.2f}" for point in curve.positions[:8])
         say(f"position curve: {shown}{', ...' * (len(curve.positions) > 8)}. {curve.note}")
         self.job = Job(log, encoding, curve, seed, device, earlier)
-        automatic = int(np.clip(log.rows / _STEPS_AN_EPOCH / log.team.size, 32, 4096))
+        automatic = 32 * int(np.clip(log.rows / _STEPS_AN_EPOCH / log.team.size / 32, 1, 128))
         self.trainer = Trainer(
             log.config.training.batch_size or automatic, self.job.total_weight, seed, device, log.team
         )

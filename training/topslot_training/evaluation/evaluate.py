@@ -16,7 +16,8 @@ from topslot_training.evaluation.scorecard import Scorecards
 from topslot_training.logs.decisions import open_logs
 from topslot_training.logs.files import LogFile, Sources
 from topslot_training.logs.log import Log
-from topslot_training.scoring import config_of, in_parallel, score_rows
+from topslot_training.scoring import config_of, score_rows
+from topslot_training.threads import in_parallel
 
 _DISPENSABLE = ("request", "time", "randomized", "conversion", "grade", "propensity", "weight", "impressions")
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -95,9 +94,10 @@ class Rows:
         self.count = int(self._sizes.sum())
 
     def batches(self, part: int, size: int, random: np.random.Generator, device: torch.device) -> Iterator[Batch]:
-        """One part, shuffled. All ranks get the same number of batches."""
+        """One part, shuffled. All ranks get the same number of batches, and the last takes what is left."""
         rows = self._spool.read(part)
         rows = rows[random.permutation(len(rows))]
-        steps = -(-self._sizes[part] // (size * self._team.size))
-        for start, stop in pairwise(np.linspace(0, len(rows), steps + 1, dtype=int).tolist()):
-            yield Batch.of(rows.slice(start, stop - start), device)
+        steps = max(round(self._sizes[part] / (size * self._team.size)), min(self._sizes[part], 1))
+        for start in range(0, steps * size, size):
+            last = start == (steps - 1) * size
+            yield Batch.of(rows.slice(start, None if last else size), device)

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from topslot_training.fitting.batches import Batch
 from topslot_training.networks.layers import Table
 from topslot_training.team import Team
+
+Change = tuple[int, Tensor, Tensor]
+"""A table's index, the rows looked up in it, and a gradient for each."""
 
 _LAYER_PRECISION = 7.0
 _WARM_UP_STEPS = 30
@@ -38,31 +40,27 @@ class Step:
     def take(self, batch: Batch, total_weight: float, team: Team) -> None:
         """`total_weight` is the number of impressions in the whole log, which sets the priors' share."""
         loss = self.loss(batch)
-        lookups = [
-            (table, squares, *lookup)
-            for table, squares in zip(self._tables, self._squares, strict=True)
-            for lookup in table.lookups
-        ]
+        lookups = [(index, *lookup) for index, table in enumerate(self._tables) for lookup in table.lookups]
         gradients = torch.autograd.grad(loss, self._dense + [found for *_, found in lookups], allow_unused=True)
         dense = [torch.zeros_like(p) if g is None else g for p, g in zip(self._dense, gradients, strict=False)]
         with torch.no_grad():
-            for parameter, gradient in zip(self._dense, _mean_over(team, dense), strict=True):
-                parameter.grad = gradient
+            changes = [
+                (index, rows.flatten(), _with_prior(self._tables[index], rows, found, gradient, len(batch)))
+                for (index, rows, found), gradient in zip(lookups, gradients[len(dense) :], strict=True)
+                if gradient is not None
+            ]
+            if team.size > 1:
+                dense, changes = _agree(team, dense, changes)
+            for parameter, gradient in zip(self._dense, dense, strict=True):
+                parameter.grad = gradient.contiguous()
             self._adam.param_groups[0]["weight_decay"] = _LAYER_PRECISION / total_weight
             for group in self._adam.param_groups:
                 group["lr"] = self._rate * min(1, (int(self._taken) + 1) / _WARM_UP_STEPS)
             self._adam.step()
             self._taken += 1
             torch._foreach_lerp_(self._average, self._dense, (_AVERAGING + 1) / (int(self._taken) + _AVERAGING))
-            for (table, squares, rows, found), gradient in zip(lookups, gradients[len(dense) :], strict=True):
-                if gradient is not None:
-                    rows = rows.flatten()
-                    prior = found.flatten(0, -2) * table.decay.index_select(0, rows)[:, None]
-                    _update_rows(
-                        table,
-                        squares,
-                        *_from_all(team, rows, prior.add_(gradient.flatten(0, -2), alpha=len(batch))),
-                    )
+            for index, rows, lines in changes:
+                _update_rows(self._tables[index], self._squares[index], rows, lines)
         for table in self._tables:
             table.lookups.clear()
 
@@ -90,30 +88,40 @@ class Step:
         return [tensor.detach() for tensor in tensors]
 
 
+def _with_prior(table: Table, rows: Tensor, found: Tensor, gradient: Tensor, batch_size: int) -> Tensor:
+    """One line for each look-up, on the scale of a sum of losses."""
+    prior = found.flatten(0, -2) * table.decay.index_select(0, rows.flatten())[:, None]
+    return prior.add_(gradient.flatten(0, -2), alpha=batch_size)
+
+
 def _update_rows(table: Table, squares: Tensor, rows: Tensor, gradients: Tensor) -> None:
-    """`gradients` has one line for each look-up, on the scale of a sum of losses."""
     squares.index_add_(0, rows, torch.linalg.vector_norm(gradients, dim=1).square_(), alpha=1 / gradients.shape[1])
     gradients *= squares.index_select(0, rows).rsqrt_().mul_(-table.rate)[:, None]
     table.weight.index_add_(0, rows, gradients)
 
 
-def _mean_over(team: Team, gradients: list[Tensor]) -> list[Tensor]:
-    if team.size == 1:
-        return [gradient.contiguous() for gradient in gradients]
-    flat = torch.cat([gradient.flatten() for gradient in gradients])
+def _agree(team: Team, dense: list[Tensor], changes: list[Change]) -> tuple[list[Tensor], list[Change]]:
+    """The ranks' mean gradient for the layers, and all their look-ups, so that every rank makes the same update."""
+    merged = []
+    for index in sorted({change[0] for change in changes}):
+        _, rows, lines = zip(*(change for change in changes if change[0] == index), strict=True)
+        merged.append((index, torch.cat(rows), torch.cat(lines)))
+    counts = dense[0].new_zeros(len(merged), team.size)
+    counts[:, team.rank] = torch.tensor([len(rows) for _, rows, _ in merged])
+    flat = torch.cat([*(gradient.flatten() / team.size for gradient in dense), counts.flatten()])
     torch.distributed.all_reduce(flat)
-    parts = flat.div_(team.size).split([gradient.numel() for gradient in gradients])
-    return [part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True)]
+    *parts, shared = flat.split([*(gradient.numel() for gradient in dense), counts.numel()])
+    return [part.view(gradient.shape) for part, gradient in zip(parts, dense, strict=True)], [
+        (index, *_from_all(rows, lines, sizes))
+        for (index, rows, lines), sizes in zip(merged, shared.view_as(counts).long().tolist(), strict=True)
+    ]
 
 
-def _from_all(team: Team, rows: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
-    """Every rank's look-ups and their gradients, so that every rank makes the same update."""
-    if team.size == 1:
-        return rows, gradients
-    counts = team.sum(np.eye(team.size, dtype=np.int64)[team.rank] * len(rows)).tolist()
-    mine = torch.cat([rows.int()[:, None].view(torch.bfloat16), gradients.bfloat16()], 1)
+def _from_all(rows: Tensor, lines: Tensor, counts: list[int]) -> tuple[Tensor, Tensor]:
+    """A look-up travels as its row's number and its gradient in bfloat16."""
+    mine = torch.cat([rows.int()[:, None].view(torch.bfloat16), lines.bfloat16()], 1)
     mine = nn.functional.pad(mine, (0, mine.shape[1] % 2, 0, max(counts) - len(rows)))
     everyone = [torch.empty_like(mine) for _ in counts]
     torch.distributed.all_gather(everyone, mine)
-    lines = torch.cat([part[:count] for part, count in zip(everyone, counts, strict=True)])
-    return lines.view(torch.int32)[:, 0].long(), lines[:, 2 : 2 + gradients.shape[1]].float()
+    joined = torch.cat([part[:count] for part, count in zip(everyone, counts, strict=True)])
+    return joined.view(torch.int32)[:, 0].long(), joined[:, 2 : 2 + lines.shape[1]].float()

@@ -40,7 +40,7 @@ def _expand(source: str) -> list[str]:
     if Path(source).is_file():
         return [source]
     if "://" in source:
-        pattern = source if _ENDING.search(source) or "*" in source else source.rstrip("/") + "/**"
+        pattern = source if _ENDING.search(source) or "*" in source else source.rstrip("/") + "/**/*"
         with _reading(source):
             paths = _expand_paths(pattern, hidden_file_prefix=[".", "_"]).collect()["path"].to_list()
     else:

@@ -18,6 +18,7 @@ from topslot_training.logs.spool import Spool, regroup
 from topslot_training.progress import bar, say
 from topslot_training.randomness import stream
 from topslot_training.team import ALONE, Team
+from topslot_training.threads import ahead
 
 PART_ROWS = 200_000
 SAMPLE_ROWS = 100_000
@@ -49,7 +50,7 @@ class Log:
         reader = RowReader(config.columns, features, config.reading, respell, extras)
         self.findings = reader.findings
         self.sample = self._totals = pl.DataFrame()
-        self._unordered = Spool(map(self._note, self._read(reader, after)))
+        self._unordered = Spool(map(self._note, ahead(self._read(reader, after))))
         self._agree()
         totals = self._totals
         self.rows = int(totals["rows"].sum())

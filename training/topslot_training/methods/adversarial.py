@@ -41,10 +41,9 @@ class _Latest:
 
 def adversarial(job: Job) -> Plan[Fit]:
     notes: dict[str, Any] = {}
-    parts: Iterator[pl.DataFrame]
     if job.config.training.bypass == "free":
         network = job.network(FreeBypass(job.observed_ctrs))
-        parts = (job.encoded(job.log.part(index), network.bypass) for index in range(job.log.part_count + 1))
+        parts = job.parts(network.bypass, held_out=True)
     else:
         network = job.network(HeldBypass(job.observed_ctrs[0] * np.array(job.curve.table())), with_effects=True)
         notes = job.earlier.wide_notes() if job.earlier else (yield from fit_numbers(job, network))

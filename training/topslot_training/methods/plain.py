@@ -16,5 +16,5 @@ def fit_plainly(job: Job, bypass: Bypass) -> Plan[Fit]:
         return log_loss(network(batch.inputs), batch.label)
 
     steps = [Step(lambda batch: batch.mean(losses(batch)), network)]
-    yield job.stage("clicks", steps, job.shuffled(job.training_parts(bypass)), held_out, losses)
+    yield job.stage("clicks", steps, job.shuffled(job.parts(bypass)), held_out, losses)
     return Fit(network, steps, held_out)

@@ -114,8 +114,7 @@ def with_effects(job: Job, network: ClickNetwork, notes: dict[str, Any]) -> Iter
     # Beliefs keep no covariances between ids, so a log that is small enough is refitted from its start each time.
     start = beliefs.table.copy() if job.searches and job.log.rows <= _REFITTED_ROWS else None
     past: list[tuple[Ints, Observations]] = []
-    for index in range(job.log.part_count + 1):
-        rows = job.encoded(job.log.part(index), network.bypass)
+    for index, rows in enumerate(job.parts(network.bypass, held_out=True)):
         ids = matrices(inputs_of(rows), len(rows))[0]
         seen = observations(job, network, rows, _without_ids(job, network, rows, notes["wide_prior"]))
         before = beliefs.table.take(ids, axis=0)

@@ -93,7 +93,9 @@ class Base(nn.Module):
         linear = sums[:, -1:]
         if self.content:
             linear = linear + self.content(inputs)
-        with torch.autocast(sums.device.type, torch.bfloat16, enabled=self.half_precision and self.training):
+        # Each new shape costs bfloat16 a compilation, which a part's odd last batch would not repay.
+        halved = self.half_precision and self.training and len(sums) % 32 == 0
+        with torch.autocast(sums.device.type, torch.bfloat16, enabled=halved):
             first = self.first(vectors, steer)
             if self.content:
                 first = torch.addmm(first, (linear - self.wide.bias).detach(), self.from_wide.T)

@@ -1,0 +1,82 @@
+"""The manual's commands and examples, run as they stand."""
+
+import json
+import re
+import runpy
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from making import config_of, serving
+from topslot.cli import SERVE_OPTIONS, build_parser, main
+from topslot.settings import Settings
+from topslot_training import train
+from topslot_training.config import Config, parse_config
+from topslot_training.conversions.table import CONVERSION_METHODS
+from topslot_training.methods.table import METHODS
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def commands(page, language="sh"):
+    lines = (line for block in blocks(page, language) for line in block.splitlines())
+    return [shlex.split(line)[1:] for line in lines if line.startswith("topslot ")]
+
+
+def shape(value):
+    if isinstance(value, dict):
+        return {key: shape(item) for key, item in value.items()}
+    return [shape(item) for item in value] if isinstance(value, list) else type(value)
+
+
+def test_your_own_log(market, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    market[0].log.head(4000).write_csv("clicks.csv")
+    for command in commands("docs/your-own-log.md"):
+        if command[0] != "serve":
+            main(command)
+    (request,) = re.findall(r"-d '(.*?)'", "".join(blocks("README.md", "sh")), re.DOTALL)
+    (answer,) = blocks("README.md", "json")
+    with serving("models") as server:
+        assert shape(server.post("/rank", content=request).json()) == shape(json.loads(answer))
+    assert "<svg" in Path("diagnosis.html").read_text() and "<svg" in Path("comparison.html").read_text()
+    assert all(build_parser().parse_args(command) for command in commands("docs/your-own-log.md", "text"))
+
+
+def test_commands_and_python(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for command in commands("docs/commands.md"):
+        main(command)
+    assert Path("scored.csv").read_text().partition("\n")[0].endswith("pctr,pcvr")
+    Path("example.py").write_text(blocks("docs/commands.md", "python")[0])
+    capsys.readouterr()
+    runpy.run_path("example.py")
+    assert float(capsys.readouterr().out.split()[0]) > 0.6
+
+
+def test_http_examples(market, tmp_path):
+    features = {"categorical": ["keyword", "device", "ad_id"], "numeric": ["hist_ctr"], "training": {"epochs": 1}}
+    train(market[1] / "log.parquet", config_of({"position": "position"}, **features), tmp_path)
+    examples = list(map(json.loads, blocks("docs/http-api.md", "json")))
+    with serving(tmp_path) as server:
+        for request, answer in zip(examples[::2], examples[1::2], strict=True):
+            assert shape(server.post("/rank" if "ranked" in answer else "/score", json=request).json()) == shape(answer)
+
+
+def test_every_key_setting_and_method_is_documented(capsys):
+    assert parse_config(tomllib.loads(blocks("docs/config.md", "toml")[0]), "the example").features.lists
+    assert set(SERVE_OPTIONS) == set(Settings.model_fields) - {"api_key"}
+    keys = [key for section in Config.model_fields.values() for key in section.annotation.model_fields]
+    options = ["--" + name.replace("_", "-") for name in SERVE_OPTIONS]
+    for page, names in (("config", keys), ("operations", options), ("methods", [*METHODS, *CONVERSION_METHODS])):
+        assert [name for name in names if f"`{name}`" not in (ROOT / f"docs/{page}.md").read_text()] == []
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    shown = "".join(capsys.readouterr().out.split())
+    assert ",".join(METHODS) in shown and ",".join(CONVERSION_METHODS) in shown
