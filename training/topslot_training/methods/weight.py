@@ -72,7 +72,7 @@ def choose_weight(job: Job, start: Fit, rows: Rows, recent: Rows, randomized: pl
         return (yield from train_with(job, start, weight, rows))
     judged = randomized if enough else start.held_out
     chosen = plain = yield from train_with(job, replace(start, network=deepcopy(start.network)), 0.0, recent)
-    without, best = _losses(job, plain, judged, enough), 0.0
+    without, best = _losses(job, (yield from _try_weight(job, plain, 0.0, recent)), judged, enough), 0.0
     trials = [{"weight": 0.0, "log_loss": _paired(without, judged)[0], "gain": 0.0, "error": 0.0}]
     for weight in WEIGHTS:
         trial = yield from _try_weight(job, plain, weight, recent)

@@ -134,4 +134,5 @@ def with_effects(job: Job, network: ClickNetwork, notes: dict[str, Any]) -> Iter
 
 
 def _earliness(index: int, last: int) -> float:
-    return float(np.log((last + 2) / (index + 2)))
+    """About how much less the effects know at this part than at the last."""
+    return 8 / (index + 3) - 8 / (last + 3)
