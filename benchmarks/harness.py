@@ -25,7 +25,7 @@ PEERS = {
     "mlserver": ["mlserver", "onnxruntime", "httptools", "uvloop", "orjson"],
     "litserve": ["litserve", "onnxruntime", "numpy", "uvloop", "httptools"],
     "bentoml": ["bentoml", "onnxruntime", "uvloop", "httptools"],
-    "clax": ["clax-models"],
+    "clax": ["clax-models", "jax==0.7.0"],
 }
 os.environ |= {
     "ORT_DISABLE_TELEMETRY": "1",

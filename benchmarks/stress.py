@@ -89,6 +89,7 @@ def overload():
         b"POST /score HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body) for body in lines
     ]
     with topslot_server(workload.model()) as (url, server):
+        load(f"{url}/score", bodies(as_columns, 1000))  # to warm up
         capacity, port, rows = load(f"{url}/score", bodies(as_columns, 1000))["rate"], int(url.rpartition(":")[2]), []
         os.sched_setaffinity(0, {1})
 
@@ -146,17 +147,8 @@ def replicas():
     show(["Behind nginx", "Requests", "Lost"], rows)
 
 
-def costs():
-    shutil.rmtree(WORK / "decisions", ignore_errors=True)
-    small = {"count": 1_000_000}
-    variants = {
-        "plain": (workload.model(**small), [], {}),
-        "with pcvr": (workload.model(**small, conversions=True), [], {}),
-        "with a list feature": (workload.model(**small, lists=True), [], {"lists": True}),
-        "with the decision log": (workload.model(**small), ["--decision-log", WORK / "decisions"], {}),
-        "1,000 ids": (workload.model(**small, ids=1000), [], {"ids": 1000}),
-        "5 million ids": (workload.model(count=10_000_000, ids=6_000_000), [], {"ids": 6_000_000}),
-    }
+def rank_rates(variants):
+    """Each variant is (models, serve options, how its bodies differ). The first is the yardstick."""
     with ExitStack() as stack:
         targets = {
             name: (
@@ -165,13 +157,30 @@ def costs():
             )
             for name, (models, options, shape) in variants.items()
         }
-        found = in_turns(targets)
-    shutil.rmtree(WORK / "decisions")
+        rates = {name: found["rate"] for name, found in in_turns(targets).items()}
+    first = next(iter(rates.values()))
     show(
-        ["/rank, 100 candidates", "Requests a second", "Of plain"],
-        [[n, f"{f['rate']:,.0f}", f"{f['rate'] / found['plain']['rate']:.2f}"] for n, f in found.items()],
+        ["/rank, 100 candidates", "Requests a second", "Of the first"],
+        [[n, f"{r:,.0f}", f"{r / first:.2f}"] for n, r in rates.items()],
     )
-    models = variants["5 million ids"][0]
+
+
+def costs():
+    plain = workload.model(400_000)
+    rank_rates(
+        {
+            "plain": (plain, [], {}),
+            "with pcvr": (workload.model(400_000, conversions=True), [], {}),
+            "with the decision log": (plain, ["--decision-log", WORK / "decisions"], {}),
+        }
+    )
+    shutil.rmtree(WORK / "decisions")
+
+
+def vocabulary():
+    models = workload.model(12_000_000, ids=6_000_000)
+    few = workload.model(1_000_000, ids=1000)
+    rank_rates({"1,000 ids": (few, [], {"ids": 1000}), "5 million ids": (models, [], {"ids": 6_000_000})})
     with topslot_server(models, "--workers", 2, core=None) as (url, server):
         load(f"{url}/score", bodies(as_columns, 1000, ids=6_000_000))
         tables = sum(file.stat().st_size for file in ModelStore(models).folder().glob("[mv]*")) >> 20
@@ -207,7 +216,7 @@ def metrics_cost():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (swaps, overload, replicas, costs, metrics_cost)}
+    parts = {part.__name__: part for part in (swaps, overload, replicas, costs, vocabulary, metrics_cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for name in parser.parse_args().parts:

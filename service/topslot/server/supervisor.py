@@ -8,6 +8,8 @@ import json
 import logging
 import math
 import os
+import resource
+import select
 import selectors
 import signal
 import socket
@@ -133,16 +135,13 @@ class Supervisor:
         self._spawn()
 
     def _deal(self) -> None:
-        try:
-            connection, _ = self._listener.accept()
-        except (BlockingIOError, ConnectionError):
-            return
-        with connection:
-            for child in sorted((c for c in self._children if c.ready), key=lambda c: c.connections):
-                with suppress(OSError):  # it is dead, or far behind
-                    socket.send_fds(child.channel, [b"."], [connection.fileno()])
-                    child.connections += 1
-                    return
+        """While every worker is far behind, connections stay in the backlog."""
+        ready = sorted((child for child in self._children if child.ready), key=lambda child: child.connections)
+        _, free, _ = select.select([], [child.channel for child in ready], [], _TICK_SECONDS)
+        for child in [child for child in ready if child.channel in free][:1]:
+            with suppress(OSError), self._listener.accept()[0] as connection:  # either end may just have gone
+                socket.send_fds(child.channel, [b"."], [connection.fileno()])
+                child.connections += 1
 
 
 def serve(settings: Settings) -> None:
@@ -158,6 +157,8 @@ def serve(settings: Settings) -> None:
     except OSError as error:
         raise ConfigError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from error
     listener.setblocking(False)
+    with suppress(ValueError):  # overload comes as many connections, and each needs its 503
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     start_logging()
     if store.current() is None:
         log("waiting for a version to be promoted", logging.WARNING, models=settings.models)

@@ -104,7 +104,8 @@ class Worker(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets=[])
-        asyncio.get_running_loop().add_reader(self._channel, self._take_connection)
+        self._channel.setblocking(False)
+        asyncio.get_running_loop().add_reader(self._channel, self._take_connections)
         self._tell(READY)
 
     async def on_tick(self, counter: int) -> bool:
@@ -115,19 +116,24 @@ class Worker(uvicorn.Server):
                     connection.transport.abort()
         return await super().on_tick(counter)
 
-    def _take_connection(self) -> None:
+    def _take_connections(self) -> None:
+        """All that are waiting: under overload a turn of the loop is long, and they must be answered too."""
         loop = asyncio.get_running_loop()
-        try:
-            message, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
-        except ConnectionError:
-            message, descriptors = b"", []
-        if not message:  # the supervisor is gone
-            loop.remove_reader(self._channel)
-            self.should_exit = True
-        for descriptor in descriptors:
-            task = loop.create_task(loop.connect_accepted_socket(self._connect, socket.socket(fileno=descriptor)))
-            self._opening.add(task)
-            task.add_done_callback(self._opening.discard)
+        while True:
+            try:
+                message, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                message, descriptors = b"", []
+            if not message:  # the supervisor is gone
+                loop.remove_reader(self._channel)
+                self.should_exit = True
+                return
+            for descriptor in descriptors:
+                task = loop.create_task(loop.connect_accepted_socket(self._connect, socket.socket(fileno=descriptor)))
+                self._opening.add(task)
+                task.add_done_callback(self._opening.discard)
 
     def _connect(self) -> Connection:
         connection = Connection(self.config, self.server_state, {})
@@ -135,7 +141,7 @@ class Worker(uvicorn.Server):
         return connection
 
     def _tell(self, news: bytes) -> None:
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, BlockingIOError):
             self._channel.send(news)
 
 

@@ -21,7 +21,7 @@ _PILOT_WINS = 5000
 _THIN_SPREAD = 0.06
 _FEATURES_SLOPE_SPREAD = 0.12
 _USABLE_SPREAD: dict[Source, float] = {"randomized": 0.35, "movement": 0.15}
-_DISAGREEMENT = 0.01
+_DISAGREEMENT, _STEEPER = 0.01, 0.1
 _REAL_SEGMENT_EFFECT = 0.001
 _MOST_SEGMENTS = 12
 ALL = ""
@@ -149,7 +149,9 @@ def decide(log: Log, evidence: Evidence, from_features: Callable[[int], Posterio
         return Curve(identifiable=False, source="features", positions=guess.points(), note=NOTES["features"])
     if len(sources) > 1:
         both = [evidence.total([source], slots) for source in sources]
-        if chdtrc(1, tilt_disagreement(both, fit_curve(both[0] + both[1]))) < _DISAGREEMENT:
+        # A private signal can only make moving ads' curve too steep, so less proof is asked of that.
+        steeper = fit_curve(both[1]).mean.sum() < fit_curve(both[0]).mean.sum()
+        if chdtrc(1, tilt_disagreement(both, fit_curve(both[0] + both[1]))) < (_STEEPER if steeper else _DISAGREEMENT):
             sources = ["randomized"]
             note = " Ads that moved give another curve, as when the ranker uses a signal that the log lacks."
     source = "pooled" if len(sources) > 1 else sources[0]
