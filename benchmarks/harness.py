@@ -69,15 +69,11 @@ def on_core(core, command):
 
 
 def timed(command, **options):
-    """Seconds, peak resident megabytes and stdout of a command."""
-    started = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **options) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(f"{command} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024, output
+    """Seconds, peak resident megabytes and stdout. GNU time measures, as our own child would inherit our peak."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        started, command = time.perf_counter(), ["time", "-f", "%M", "-o", peak.name, *map(str, command)]
+        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, **options).stdout
+        return time.perf_counter() - started, int(peak.read()) / 1024, output
 
 
 def free_port():

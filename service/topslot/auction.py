@@ -1,11 +1,13 @@
-"""Bids and click probabilities in, winners and prices out. Nothing here knows models or HTTP."""
+"""Bids and click probabilities in, winners and prices out. Nothing here knows models or HTTP.
+
+It works on plain lists: on a page's worth of ads, NumPy's cost per call outweighs the arithmetic.
+"""
 
 from collections.abc import Hashable, Sequence
+from itertools import accumulate, pairwise
+from operator import mul
+from random import Random
 from typing import Literal, NamedTuple
-
-import numpy as np
-
-from topslot.types import Bools, Floats, Ints
 
 Pricing = Literal["gsp", "vcg", "first_price"]
 Reason = Literal["below_reserve", "same_advertiser", "no_slot"]
@@ -20,86 +22,90 @@ class Rules(NamedTuple):
 class Allocation(NamedTuple):
     """Candidates are named by their index in the request."""
 
-    winners: Ints
+    winners: list[int]
     """From the top slot down."""
-    prices: Floats
+    prices: list[float]
     """Per click, one for each winner."""
-    eligible: Ints
+    eligible: list[int]
     """All who could have had a slot, best first."""
-    dropped: dict[Reason, Ints]
+    dropped: dict[Reason, list[int]]
+    scores: list[float]
+    """One for each candidate."""
 
 
 def run_auction(
     ids: Sequence[str | int],
-    values: Floats,
-    pctr: Floats,
-    curve: Floats,
+    values: Sequence[float],
+    pctr: Sequence[float],
+    curve: Sequence[float],
     rules: Rules,
     advertisers: Sequence[Hashable] | None = None,
 ) -> Allocation:
     """Rank by value per click times pctr. With `advertisers`, keep only the best candidate of each."""
-    scores = values * pctr
+    slots, reserve, pricing = rules
+    scores = list(map(mul, values, pctr))
     order = _best_first(scores, ids)
-    dropped: dict[Reason, Ints] = {}
-    if rules.reserve:
-        enough = values[order] >= rules.reserve
-        order, dropped["below_reserve"] = order[enough], order[~enough]
+    dropped: dict[Reason, list[int]] = {}
+    if reserve:
+        dropped["below_reserve"] = [i for i in order if values[i] < reserve]
+        order = [i for i in order if values[i] >= reserve]
     if advertisers is not None:
-        best = _first_of_each([advertisers[i] for i in order.tolist()])
-        order, dropped["same_advertiser"] = order[best], order[~best]
-    winners = order[: rules.slots]
-    dropped["no_slot"] = order[len(winners) :]
-    prices = values[winners]
-    if rules.pricing != "first_price":
-        below = np.zeros(len(winners))
-        below[: len(order) - 1] = scores[order[1 : len(winners) + 1]]
-        quality = pctr[winners]
-        owed = np.maximum(below / quality, rules.reserve)
-        if rules.pricing == "vcg":
-            known = min(len(curve), len(winners))
-            vcg = _vcg(below[:known], quality[:known], curve[:known], rules.reserve)
-            owed[:known] = vcg.clip(rules.reserve, owed[:known])  # these bounds only undo rounding
-        prices = np.minimum(owed, prices)
-    return Allocation(winners, prices, order, dropped)
+        order, dropped["same_advertiser"] = _first_of_each(order, advertisers)
+    winners = order[:slots]
+    if len(winners) < len(order):
+        dropped["no_slot"] = order[slots:]
+    if pricing == "first_price":
+        return Allocation(winners, [values[i] for i in winners], order, dropped, scores)
+    below = [scores[i] for i in order[1 : len(winners) + 1]] + [0.0]
+    prices = [  # kept between the reserve and the value; calls of min and max would take twice as long
+        reserve if (least := rival / pctr[i]) < reserve else least if least < values[i] else values[i]
+        for i, rival in zip(winners, below, strict=False)
+    ]
+    if pricing == "vcg":
+        for slot, price in enumerate(_vcg(below, [pctr[i] for i in winners[: len(curve)]], curve, reserve)):
+            prices[slot] = min(max(price, reserve), prices[slot])  # these bounds only undo rounding
+    return Allocation(winners, prices, order, dropped, scores)
 
 
-def _best_first(scores: Floats, ids: Sequence[str | int]) -> Ints:
+def _best_first(scores: list[float], ids: Sequence[str | int]) -> list[int]:
     """Ties go to the id that sorts first as text, so that the order of a request changes nothing."""
-    order = (-scores).argsort()
-    ranked = scores[order]
-    if np.count_nonzero(ranked[1:] == ranked[:-1]):
-        texts = list(map(str, ids))
-        order = np.array(sorted(range(len(ids)), key=texts.__getitem__))
-        order = order[(-scores[order]).argsort(kind="stable")]
+    order = list(range(len(scores)))
+    if len(set(scores)) < len(scores):
+        order.sort(key=list(map(str, ids)).__getitem__)
+    order.sort(key=scores.__getitem__, reverse=True)
     return order
 
 
-def _first_of_each(advertisers: list[Hashable]) -> Bools:
-    """A candidate that names no advertiser competes with nobody."""
+def _first_of_each(order: list[int], advertisers: Sequence[Hashable]) -> tuple[list[int], list[int]]:
+    """Each advertiser's first, and the rest. A candidate that names no advertiser competes with nobody."""
     firsts: dict[Hashable, int] = {}
-    return np.array([name is None or firsts.setdefault(name, i) == i for i, name in enumerate(advertisers)], bool)
+    kept: list[int] = []
+    rest: list[int] = []
+    for i in order:
+        (kept if advertisers[i] is None or firsts.setdefault(advertisers[i], i) == i else rest).append(i)
+    return kept, rest
 
 
-def _vcg(below: Floats, quality: Floats, curve: Floats, reserve: float) -> Floats:
+def _vcg(below: list[float], pctr: list[float], curve: Sequence[float], reserve: float) -> list[float]:
     """Each step up the curve is paid at the least bid that would still have won it."""
-    attention = np.minimum.accumulate(curve)  # prices need a curve that never rises
-    steps = attention - np.append(attention[1:], 0)
-    shares = np.triu(steps / attention[:, None])
-    with np.errstate(over="ignore"):
-        thresholds = np.maximum(np.triu(below / quality[:, None]), reserve)
-    prices: Floats = (shares * thresholds).sum(1)
-    return prices
+    attention = list(accumulate(curve[: len(pctr)], min))  # prices need a curve that never rises
+    steps = [upper - lower for upper, lower in pairwise([*attention, 0.0])]
+    return [
+        sum(steps[j] * max(below[j] / pctr[k], reserve) for j in range(k, len(pctr))) / attention[k]
+        for k in range(len(pctr))
+    ]
 
 
-def shuffle(allocation: Allocation, reserve: float, random: np.random.Generator) -> Allocation:
+def shuffle(allocation: Allocation, reserve: float, random: Random) -> Allocation:
     """Fill the same slots at random from the eligible. No bid won them, so they cost the reserve."""
-    order, slots = random.permutation(allocation.eligible), len(allocation.winners)
-    dropped: dict[Reason, Ints] = {**allocation.dropped, "no_slot": order[slots:]}
-    return Allocation(order[:slots], np.full(slots, reserve), allocation.eligible, dropped)
+    order, slots = random.sample(allocation.eligible, len(allocation.eligible)), len(allocation.winners)
+    dropped: dict[Reason, list[int]] = {**allocation.dropped, "no_slot": order[slots:]}
+    return allocation._replace(winners=order[:slots], prices=[reserve] * slots, dropped=dropped)
 
 
-def propensities(allocation: Allocation, share: float) -> Floats:
+def propensities(allocation: Allocation, share: float) -> list[float]:
     """The chance of each winner being in its slot, when `share` of pages are shuffled."""
-    by_merit = allocation.winners == allocation.eligible[: len(allocation.winners)]
-    chances: Floats = (1 - share) * by_merit + share / max(len(allocation.eligible), 1)
-    return chances
+    winners, eligible = allocation.winners, allocation.eligible
+    return [
+        (1 - share) * (i == by_merit) + share / len(eligible) for i, by_merit in zip(winners, eligible, strict=False)
+    ]

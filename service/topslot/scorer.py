@@ -63,7 +63,8 @@ class Scorer:
         self._top = self._position_ctrs[:1]
         self._shared = {f.name: f for f in manifest.encoder.features if f.context}
         self._own = {f.name: f for f in manifest.encoder.features if not f.context}
-        self._attention = np.array(manifest.curve.table())
+        self._curves = manifest.curve.table()
+        self._attention = np.array(self._curves)
         self._segments = self._find_segments()
         self.positions_need_inputs = bool(self._segments) or not manifest.held
         """Otherwise one curve turns any pctr into the probability at a position."""
@@ -86,7 +87,7 @@ class Scorer:
         for f in self.manifest.encoder.select("list"):
             if any(isinstance(value, str) for value in candidates.get(f.name, [(context or {}).get(f.name)])):
                 raise RequestError(f"feature `{f.name}` takes lists, not text")
-        return self.run(self.encode(self.arrange(candidates, context or {}, size), size), size)
+        return self.run(self.encoder.encode(self.arrange(candidates, context or {}, size)) if size else {}, size)
 
     def arrange(self, candidates: Columns, context: Mapping[str, Any], size: int) -> Columns:
         """A column for every feature. The context stays one row unless a candidate overrides it."""
@@ -100,9 +101,6 @@ class Scorer:
                     columns[name] = [fill_in(features[name], context, rows)] * rows
         return columns
 
-    def encode(self, columns: Columns, size: int) -> Arrays:
-        return self.encoder.encode(columns) if size else {}
-
     def run(self, inputs: Arrays, size: int, position_ctr: Floats | None = None) -> Arrays:
         """The graph's outputs for `size` encoded rows, with the Bypass pinned unless told otherwise."""
         if not size:
@@ -114,10 +112,9 @@ class Scorer:
             for name, values in zip(self._outputs, outputs, strict=True)
         }
 
-    def attention(self, inputs: Arrays) -> Floats:
+    def attention(self, inputs: Arrays) -> list[float]:
         """The curve for a request: its segment's if it has one."""
-        curve: Floats = self._attention[self._segment_of(inputs)[0] if self._segments and inputs else 0]
-        return curve
+        return self._curves[int(self._segment_of(inputs)[0]) if self._segments and inputs else 0]
 
     def at_positions(self, inputs: Arrays, pctr: Floats, positions: Ints) -> Floats:
         """The click probability of each row at its position, counted from 1; NaN below the last known slot."""

@@ -1,3 +1,6 @@
+from itertools import chain
+from random import Random
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -15,10 +18,10 @@ pricings = st.sampled_from(["gsp", "vcg", "first_price"])
 def auction(ads, curve=(1,), slots=None, reserve=0.0, pricing="gsp", ids=None, advertisers=None):
     """Each winner's id and price, from the top slot down."""
     ids = ids or list(range(len(ads)))
-    bids, pctr = np.array(ads, float).reshape(-1, 2).T
-    page = run_auction(ids, bids, pctr, np.array(curve, float), Rules(slots, reserve, pricing), advertisers)
-    assert sorted(np.concatenate([page.winners, *page.dropped.values()])) == list(range(len(ads)))
-    return {ids[i]: price for i, price in zip(page.winners, page.prices.tolist(), strict=True)}
+    bids, pctr = np.array(ads, float).reshape(-1, 2).T.tolist()
+    page = run_auction(ids, bids, pctr, curve, Rules(slots, reserve, pricing), advertisers)
+    assert sorted(chain(page.winners, *page.dropped.values())) == list(range(len(ads)))
+    return {ids[i]: price for i, price in zip(page.winners, page.prices, strict=True)}
 
 
 def test_the_example_of_edelman_ostrovsky_and_schwarz():
@@ -82,12 +85,12 @@ def test_under_vcg_nobody_gains_by_lying(ads, curve, reserve, lie):
 
 
 def test_propensities_are_the_frequencies_of_exploration():
-    page = run_auction(list("abcd"), np.array([4.0, 3, 2, 0.1]), np.full(4, 0.1), np.ones(2), Rules(2, 0.5))
-    random, seen, stated = np.random.default_rng(0), np.zeros((2, 4)), np.zeros((2, 4))
+    page = run_auction(list("abcd"), [4, 3, 2, 0.1], [0.1] * 4, [1, 1], Rules(2, 0.5))
+    random, seen, stated = Random(0), np.zeros((2, 4)), np.zeros((2, 4))
     for _ in range(4000):
         shown = shuffle(page, 0.5, random) if random.random() < 0.3 else page
         seen[[0, 1], shown.winners] += 1 / 4000
         stated[[0, 1], shown.winners] = propensities(shown, 0.3)
     np.testing.assert_allclose(stated, [[0.8, 0.1, 0.1, 0], [0.1, 0.8, 0.1, 0]])
     np.testing.assert_allclose(seen, stated, atol=0.02)
-    assert shuffle(page, 0.5, random).prices.tolist() == [0.5, 0.5]
+    assert shuffle(page, 0.5, random).prices == [0.5, 0.5]

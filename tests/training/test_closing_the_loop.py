@@ -23,7 +23,7 @@ def served(market, trained, folder, pages, explore):
     """Decisions in `folder`, and their events."""
     folder.mkdir()
     engine = Engine(Scorer(trained.folder), Settings(models=folder, explore=explore))
-    engine.random = np.random.default_rng(0)
+    engine.random.seed(0)
     log = DecisionLog(folder, 1 << 30, Tally(folder))
 
     def rank(body):

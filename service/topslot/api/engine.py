@@ -1,8 +1,10 @@
 """/score and /rank for one model version: a body in, an answer out, with no HTTP in between."""
 
 import uuid
-from itertools import accumulate, chain, repeat
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from itertools import accumulate, repeat
+from random import Random
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from msgspec import UNSET
@@ -14,7 +16,8 @@ from topslot.errors import RequestError
 from topslot.features.encoder import Columns
 from topslot.scorer import Scorer
 from topslot.settings import Settings
-from topslot.types import Arrays, Floats, Ints
+from topslot.types import Arrays
+from topslot.versions.manifest import Output
 
 ENDPOINTS = ("score", "rank")
 
@@ -36,7 +39,8 @@ class Engine:
         self.scorer, self._settings = scorer, settings
         features = scorer.manifest.encoder.features
         self._readers = {name: RequestReader(name, features, settings.max_candidates) for name in ENDPOINTS}
-        self.random = np.random.default_rng()
+        self._outcomes = [name for name in scorer.manifest.outputs if name != "pctr"]
+        self.random = Random()
 
     def arrange(self, endpoint: str, body: bytes) -> Arranged:
         request = self._readers[endpoint].read(body)
@@ -44,7 +48,7 @@ class Engine:
 
     def score(self, arranged: Arranged) -> Scored:
         request, columns = arranged
-        inputs = self.scorer.encode(columns, size := len(request.ids))
+        inputs = self.scorer.encoder.encode(columns) if (size := len(request.ids)) else {}
         return Scored(request, columns, inputs, self.scorer.run(inputs, size))
 
     def evaluate(self, endpoint: str, body: bytes) -> Scored:
@@ -72,62 +76,54 @@ class Engine:
         request, _, _, outputs = scored
         lists = {name: values.tolist() for name, values in outputs.items()}
         if request.in_rows:
-            return ScoreResponse(self.scorer.version, list(map(Score, request.ids, *_in_order(lists))))
+            columns = [lists.get(name, repeat(UNSET)) for name in get_args(Output)]
+            return ScoreResponse(self.scorer.version, list(map(Score, request.ids, *columns)))
         return ScoreResponse(self.scorer.version, ScoreColumns(request.ids, **lists))  # type: ignore[arg-type]
 
     def rank(self, scored: Scored) -> RankResponse:
         request, _, inputs, outputs = scored
-        body, name_of = request.body, request.ids.__getitem__
-        values, pctr = values_per_click(request, outputs), outputs["pctr"].astype(np.float64)
-        advertisers = request.column("advertiser")
+        body, ids, pctr = request.body, request.ids, outputs["pctr"].tolist()
+        advertisers, curve = request.column("advertiser"), self.scorer.attention(inputs)
         rules = auction.Rules(body.slots, body.reserve, body.pricing)
-        curve = self.scorer.attention(inputs)
         page = auction.run_auction(
-            request.ids, values, pctr, curve, rules, advertisers if body.one_per_advertiser else None
+            ids,
+            values_per_click(request, outputs),
+            pctr,
+            curve,
+            rules,
+            advertisers if body.one_per_advertiser else None,
         )
-        response = RankResponse(self.scorer.version, body.request_id, [], [])
-        if body.request_id is None and self._settings.decision_log:
-            response.request_id = uuid.uuid4().hex
-        chances: Any = repeat(UNSET)
-        if share := self._settings.explore:
-            response.randomized = bool(self.random.random() < share)
-            if response.randomized:
-                page = auction.shuffle(page, body.reserve, self.random)
-            chances = auction.propensities(page, share).tolist()
-        winners = page.winners
-        top_pctr, *outcomes = _in_order({name: column[winners].tolist() for name, column in outputs.items()})
-        response.ranked += map(
-            Ranked,
-            map(name_of, winners.tolist()),
-            range(1, len(winners) + 1),
-            top_pctr,
-            chain(self._at_slots(scored, winners[: len(curve)], curve).tolist(), repeat(None)),
-            (values * pctr)[winners].tolist(),
-            page.prices.tolist(),
-            *outcomes,
-            chances,
-        )
-        for reason, losers in page.dropped.items():
-            response.dropped += map(Dropped, map(name_of, losers.tolist()), repeat(reason))
-        return response
+        randomized = self.random.random() < share if (share := self._settings.explore) else UNSET
+        if randomized:
+            page = auction.shuffle(page, body.reserve, self.random)
+        winners, prices, _, losers, scores = page
+        ranked = [Ranked(ids[i], k + 1, pctr[i], None, scores[i], prices[k]) for k, i in enumerate(winners)]
+        self._add_position_pctr(ranked, winners, scored, curve)
+        for name in self._outcomes:
+            for winner, value in zip(ranked, outputs[name][winners].tolist(), strict=True):
+                setattr(winner, name, value)
+        if share:
+            for winner, chance in zip(ranked, auction.propensities(page, share), strict=True):
+                winner.propensity = chance
+        dropped = [Dropped(ids[i], reason) for reason in losers for i in losers[reason]]
+        request_id = uuid.uuid4().hex if body.request_id is None and self._settings.decision_log else body.request_id
+        return RankResponse(self.scorer.version, request_id, ranked, dropped, randomized)
 
-    def _at_slots(self, scored: Scored, winners: Ints, curve: Floats) -> Floats:
-        pctr: Floats = scored.outputs["pctr"]
+    def _add_position_pctr(self, ranked: list[Ranked], winners: list[int], scored: Scored, curve: list[float]) -> None:
+        """Down to the curve's last slot."""
         if self.scorer.manifest.held:
-            return np.minimum(pctr[winners] * curve[: len(winners)], 1)
-        positions = np.ones(len(pctr), np.int64)
-        positions[winners] = np.arange(1, len(winners) + 1)
-        found: Floats = self.scorer.at_positions(scored.inputs, pctr, positions)[winners]
-        return found
+            for winner, attention in zip(ranked, curve, strict=False):
+                winner.position_pctr = min(winner.pctr * attention, 1.0)
+            return
+        positions, winners = np.ones(len(scored.request.ids), np.int64), winners[: len(curve)]
+        positions[winners] = range(1, len(winners) + 1)
+        chances = self.scorer.at_positions(scored.inputs, scored.outputs["pctr"], positions)
+        for winner, chance in zip(ranked, chances[winners].tolist(), strict=False):
+            winner.position_pctr = chance
 
 
-def _in_order(outputs: dict[str, list[float]]) -> list[Any]:
-    """Every possible output, in the order that a Score and a Ranked have them."""
-    return [outputs.get(name, repeat(UNSET)) for name in ("pctr", "pcvr", "expected_grade")]
-
-
-def values_per_click(request: Request, outputs: Arrays) -> Floats:
-    bids, kinds = np.array(request.column("bid"), np.float64), request.column("bid_type")
+def values_per_click(request: Request, outputs: Arrays) -> Sequence[float]:
+    bids, kinds = request.column("bid") or (), request.column("bid_type")
     if kinds is None or "cpa" not in kinds:
         return bids
     if "pcvr" not in outputs:
@@ -135,4 +131,5 @@ def values_per_click(request: Request, outputs: Arrays) -> Floats:
             f"candidate {request.ids[kinds.index('cpa')]!r} has a `cpa` bid, but this model has no pcvr: "
             "train it with a `conversion` column"
         )
-    return np.where([kind == "cpa" for kind in kinds], bids * outputs["pcvr"], bids)
+    rows = zip(bids, kinds, outputs["pcvr"].tolist(), strict=True)
+    return [bid * pcvr if kind == "cpa" else bid for bid, kind, pcvr in rows]

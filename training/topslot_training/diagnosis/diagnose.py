@@ -37,7 +37,7 @@ def diagnose(
     except (ConfigError, LogError) as reason:
         skipped = [f"The click models and the flip experiment were left out: {reason}."]
     else:
-        models, flips = rank_models(paged), flip_experiment(count_flips(paged.everything()))
+        models, flips = rank_models(paged), flip_experiment(count_flips(paged.everything(), log.part_count))
         several_clicks = paged.several_clicks / paged.pages
         skipped = [] if flips else ["The flip experiment was left out: no two ads were often shown in both orders."]
     raw = np.divide(log.clicks, log.views, out=np.zeros(len(log.views)), where=log.views > 0)

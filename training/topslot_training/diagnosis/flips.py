@@ -14,11 +14,13 @@ from scipy.special import entr, expit, logit
 
 from topslot.types import Floats
 from topslot_training.click_models.pages import Pages
+from topslot_training.logs.spool import regroup
 
 _FEWEST_VIEWS = 10
 _FOLDS = 5
 _CASCADE_RANKS = 3
 _EDGE = 1e-4
+_UNIT = ["rank", "a", "b"]
 _EVENTS = ["upper", "lower", "both", "neither"]
 
 Rates = tuple[Floats, Floats]
@@ -33,28 +35,26 @@ FLIP_MODELS: dict[str, Callable[[Floats, Floats, float], Rates]] = {
 }
 
 
-def count_flips(chunks: Iterable[Pages]) -> pl.DataFrame:
-    """Each unit's events, beside those of the same ads in the other order as `flipped_*`."""
-    keys = ["rank", "a", "b"]
-    tallies: list[pl.DataFrame] = []
-    for pairs, shown, clicks in ([part.numpy() for part in pages] for pages in chunks):
-        rank, page = np.nonzero(shown[:-1] * shown[1:])
-        upper, lower = clicks[rank, page] > 0, clicks[rank + 1, page] > 0
-        events = upper & ~lower, lower & ~upper, upper & lower, ~upper & ~lower
-        seen = pl.DataFrame(
-            [rank + 1, pairs[rank, page], pairs[rank + 1, page], *events], [*keys, *_EVENTS], orient="col"
-        )
-        tallies.append(seen.group_by(keys).sum())
-        if sum(map(len, tallies[1:])) > len(tallies[0]):
-            tallies = [pl.concat(tallies).group_by(keys).sum()]
-    units = (
-        pl.concat(tallies)
-        .group_by(keys)
-        .sum()
-        .filter(pl.sum_horizontal(_EVENTS) >= _FEWEST_VIEWS, pl.col("a") != pl.col("b"))
-    )
-    flipped = units.select("rank", pl.col(_EVENTS).name.prefix("flipped_"), a="b", b="a")
-    return units.join(flipped, on=keys).sort(keys)
+def count_flips(chunks: Iterable[Pages], parts: int = 1) -> pl.DataFrame:
+    """Each unit's events, beside those of the same ads in the other order as `flipped_*`.
+
+    Most units are seen once or twice, so they are counted on disk, in parts that keep both orders together.
+    """
+    spool = regroup(map(_neighbours, chunks), lambda rows: (rows["a"] + rows["b"]).to_numpy() % parts, parts)
+    return pl.concat(map(_in_both_orders, spool)).sort(_UNIT)
+
+
+def _neighbours(pages: Pages) -> pl.DataFrame:
+    pairs, shown, clicks = (part.numpy() for part in pages)
+    rank, page = np.nonzero(shown[:-1] * shown[1:])
+    upper, lower = clicks[rank, page] > 0, clicks[rank + 1, page] > 0
+    events = upper & ~lower, lower & ~upper, upper & lower, ~upper & ~lower
+    return pl.DataFrame([rank + 1, pairs[rank, page], pairs[rank + 1, page], *events], _UNIT + _EVENTS, orient="col")
+
+
+def _in_both_orders(seen: pl.DataFrame) -> pl.DataFrame:
+    units = seen.group_by(_UNIT).sum().filter(pl.sum_horizontal(_EVENTS) >= _FEWEST_VIEWS, pl.col("a") != pl.col("b"))
+    return units.join(units.select("rank", pl.col(_EVENTS).name.prefix("flipped_"), a="b", b="a"), on=_UNIT)
 
 
 def event_chances(name: str, upper: Floats, lower: Floats, both: float = 0.0) -> Floats:
