@@ -1,6 +1,7 @@
 """The options of the offline verbs. It imports nothing heavy; `commands` does the work."""
 
 import argparse
+import gc
 from dataclasses import fields
 from importlib import import_module
 from typing import Any
@@ -73,7 +74,9 @@ _VERBS = {  # an option that ends in ! is required
 
 
 def _run(args: argparse.Namespace) -> None:
+    gc.set_threshold(200_000)  # collections while torch loads its million objects would take seconds
     getattr(import_module("topslot_training.commands"), args.verb)(args)
+    gc.freeze()  # nor need the last collection, at exit, look at them
 
 
 def add_verbs(verbs: Any) -> None:

@@ -13,10 +13,12 @@ from topslot.features.vocabulary import Vocabulary
 from topslot.types import Arrays, Floats, Ints, Keys
 from topslot_training.logs.log import Log
 from topslot_training.logs.rows import feature_column
+from topslot_training.logs.spool import gather_rows
 from topslot_training.progress import say
 
 EMBEDDED_FROM = 10
 """Ids seen less often share their field's fallback embedding, and so train it."""
+_COUNTED_ROWS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ def _count_ids(log: Log, schema: Schema) -> pl.DataFrame:
     """Each id's field and weighted count. Memory follows the distinct ids, up to twice the cap."""
     cap = log.config.features.max_ids
     tallies = [pl.DataFrame(schema={"key": pl.UInt64, "field": pl.Int16, "count": pl.Float32})]
-    for rows in log.batches():
+    for rows in gather_rows(log.batches(), _COUNTED_ROWS):
         columns = [rows[feature_column(f.name)] for f in schema.select("list") + schema.select("categorical")]
         if schema.pair:
             columns.append(pl.Series(pair_keys(*(rows[feature_column(name)].to_numpy() for name in schema.pair))))

@@ -111,14 +111,14 @@ def _randomized(log: Log, rows: pl.DataFrame, slots: int) -> Contests:
 def _movement(log: Log, rows: pl.DataFrame, known: Floats) -> Contests:
     """`known` holds the wins so far. Once there are many, they are pilot enough."""
     slots = len(known)
-    position, columns = pl.col("position"), log.config.columns
-    rows = rows.with_columns(unit_of(rows))
-    rows = rows.filter(position.min().over("unit") < position.max().over("unit"))
+    columns, rows = log.config.columns, rows.with_columns(unit_of(rows))
+    moved = rows.group_by("unit").agg(moved=pl.col("position").min() < pl.col("position").max()).filter("moved")
+    rows = rows.filter(pl.col("unit").is_in(moved["unit"].implode()))
     if not columns.time or not len(rows):
         return within_cells(rows, pl.col("unit"), slots)
     if columns.impressions:  # counts have no order inside their period
         return within_cells(rows, pl.struct("unit", "time"), slots)
-    rows = rows.sort("unit", "time", "request")
+    rows = rows.sort("time", "request").sort("unit", maintain_order=True)  # twice as fast as one sort by all three
     contests = Contests(0 * known)
     for _ in range(1 if known.sum() > _PILOT_WINS else _PILOT_ROUNDS):
         contests = after_moves(rows, slots, np.exp(fit_curve(known + contests.evidence).mean))

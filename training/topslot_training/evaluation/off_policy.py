@@ -50,7 +50,7 @@ def evaluate_policy(scorer: Scorer, decisions: Decisions) -> dict[str, Any]:
 def _replay(engine: Engine, decision: Decision) -> tuple[Floats, Floats]:
     """One page's clicks and value, as logged, weighted and doubly robust; and its part in the overlap."""
     scored = engine.evaluate("rank", decision.request)
-    value_of = dict(zip(scored.request.ids, values_per_click(scored.request, scored.outputs).tolist(), strict=True))
+    value_of = dict(zip(scored.request.ids, values_per_click(scored.request, scored.outputs), strict=True))
     explored = decision.response.randomized is not msgspec.UNSET
     rewards, slots = np.zeros((3, 2)), np.zeros(len(_SLOT_TERMS))
     for shown, click, wanted in zip(

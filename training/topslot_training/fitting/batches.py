@@ -19,6 +19,7 @@ from topslot_training.team import Team
 
 _INPUT, _LIST = "input:", "list:"
 _TARGETS = ("label", "weight", "position", "outcome", "propensity")
+_BATCHED = pl.selectors.starts_with(_INPUT, _LIST) | pl.selectors.by_name(_TARGETS, require_all=False)
 _SCORING_ROWS = 8192
 
 
@@ -87,9 +88,8 @@ class Rows:
     def __init__(self, frames: Iterable[pl.DataFrame], count: int, team: Team, seed: int) -> None:
         self.parts, self._team = max(1, -(-count // (PART_ROWS * team.size))), team
         random = stream("parts", seed, team.rank)
-        self._spool: Spool = regroup(
-            map(team.deal, frames), lambda rows: random.integers(self.parts, size=len(rows)), self.parts
-        )
+        mine = (team.deal(frame).select(_BATCHED) for frame in frames)
+        self._spool: Spool = regroup(mine, lambda rows: random.integers(self.parts, size=len(rows)), self.parts)
         self._sizes = team.sum(np.array([self._spool.sizes[part] for part in range(self.parts)]))
         self.count = int(self._sizes.sum())
 

@@ -90,13 +90,13 @@ class Step:
 
 def _with_prior(table: Table, rows: Tensor, found: Tensor, gradient: Tensor, batch_size: int) -> Tensor:
     """One line for each look-up, on the scale of a sum of losses."""
-    prior = found.flatten(0, -2) * table.decay.index_select(0, rows.flatten())[:, None]
+    prior = found.flatten(0, -2) * table.decay.take(rows.flatten())[:, None]
     return prior.add_(gradient.flatten(0, -2), alpha=batch_size)
 
 
 def _update_rows(table: Table, squares: Tensor, rows: Tensor, gradients: Tensor) -> None:
-    squares.index_add_(0, rows, torch.linalg.vector_norm(gradients, dim=1).square_(), alpha=1 / gradients.shape[1])
-    gradients *= squares.index_select(0, rows).rsqrt_().mul_(-table.rate)[:, None]
+    squares.scatter_add_(0, rows, torch.linalg.vector_norm(gradients, dim=1).square_().div_(gradients.shape[1]))
+    gradients *= squares.take(rows).rsqrt_().mul_(-table.rate)[:, None]
     table.weight.index_add_(0, rows, gradients)
 
 

@@ -10,11 +10,12 @@ import polars as pl
 
 from topslot.errors import LogError
 from topslot.features.schema import Feature
-from topslot.types import Floats, Ints
+from topslot.types import Floats
 from topslot_training.config import Config
 from topslot_training.logs.files import LogFile
 from topslot_training.logs.rows import RowReader
-from topslot_training.logs.spool import Spool, regroup
+from topslot_training.logs.spool import Spool
+from topslot_training.logs.timeline import Timeline
 from topslot_training.progress import bar, say
 from topslot_training.randomness import stream
 from topslot_training.team import ALONE, Team
@@ -138,38 +139,19 @@ class Log:
 
     def part(self, index: int, columns: list[str] | None = None) -> pl.DataFrame:
         """Every rank's rows of one part. Index `part_count` is the held-out part."""
-        return self.team.pool(self._ordered.read(index, columns))
+        rows = self.team.pool(self._timeline.part(index, columns))
+        return self._from_one(rows) if "position" in rows else rows
 
     @cached_property
-    def _ordered(self) -> Spool:
+    def _timeline(self) -> Timeline:
         held_out = min(_HELD_OUT_SHARE, PART_ROWS / self.rows)
         shares = np.arange(1, self.part_count + 1) / self.part_count * (1 - held_out)
-        cuts = np.quantile(_order(self.sample), shares, method="higher")
         if self.rows * held_out < _FEWEST_TO_HOLD_OUT:
-            cuts[-1] = np.inf
-        begun = self._requests_across(cuts[-1])
-
-        def part_of(rows: pl.DataFrame) -> Ints:
-            parts = cuts.searchsorted(_order(rows), side="right")
-            return np.minimum(parts, len(cuts) - rows["request"].is_in(begun).to_numpy()) if len(begun[0]) else parts
-
-        ordered = regroup(self.batches(), part_of, len(cuts) + 1)
-        if self.team.sum(np.array([ordered.sizes[len(cuts)]]))[0] == self.rows:
+            shares[-1] = 1
+        timeline = Timeline(self._unordered, self.sample, shares, self.team, bool(self.config.columns.request))
+        if self.team.sum(np.array([timeline.held_out_rows]))[0] == self.rows:
             raise LogError(f"column `{self.config.columns.request}` does not tell requests apart: it hardly varies")
-        return ordered
-
-    def _requests_across(self, cut: float) -> pl.Series:
-        """Requests with rows on both sides of the cut. They stay with the training rows, whole."""
-        found = pl.Series("request", [], pl.UInt64)
-        if self.config.columns.time and self.config.columns.request:
-            for late in (True, False):
-                wanted, pieces = found.implode(), [found.clear()]
-                for part in sorted(self._unordered.sizes):
-                    rows = self._unordered.read(part, ["time", "request"])
-                    requests = rows["request"].filter((_order(rows) >= cut) == late)
-                    pieces.append(requests.unique() if late else requests.filter(requests.is_in(wanted)).unique())
-                found = self.team.pool(pl.concat(pieces).to_frame())["request"].unique()
-        return found.implode()
+        return timeline
 
     def matured(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Without the rows whose conversion window is still open, converted yet or not."""
@@ -181,12 +163,6 @@ class Log:
         count = int(np.clip(rows * self.part_count / self.rows, 1, self.part_count))
         indexes = range(self.part_count - count, self.part_count)
         return pl.concat([self.part(index, columns) for index in indexes], rechunk=True)
-
-
-def _order(rows: pl.DataFrame) -> Floats:
-    """Time, with ties broken at random but alike for all rows of a request."""
-    chance: Floats = rows["request"].to_numpy() / 2.0**64
-    return chance + rows["time"].to_numpy() if "time" in rows else chance
 
 
 def _add_up(totals: list[pl.DataFrame]) -> pl.DataFrame:
