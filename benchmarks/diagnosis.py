@@ -1,6 +1,5 @@
 """Does diagnose find the right users, do the curve's intervals cover the truth, and how fast do click models fit?"""
 
-import argparse
 import tempfile
 import time
 import tomllib
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from harness import HERE, WORK, peer_bin, show, timed
+from harness import HERE, WORK, peer_bin, run_parts, show, timed
 from inprocess import read
 from topslot_training import diagnose
 from topslot_training.click_models import CLICK_MODELS
@@ -89,7 +88,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["families", "coverage", "speed"])
-    for part in parser.parse_args().parts:
-        {"families": families, "coverage": coverage, "speed": speed}[part]()
+    run_parts(__doc__, families, coverage, speed)

@@ -1,5 +1,6 @@
 """What the benchmarks share: a work folder, peers' environments, timed commands and load on loopback."""
 
+import argparse
 import json
 import os
 import re
@@ -157,6 +158,15 @@ def show(header, rows):
     for row in [header, ["---"] * len(header), *rows]:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
+
+
+def run_parts(description, *functions):
+    """Those that the command line names, or all."""
+    parts = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    for name in parser.parse_args().parts:
+        parts[name]()
 
 
 def rival(**orders):

@@ -1,6 +1,5 @@
 """Memory against rows, two ranks in two network namespaces (as root), S3 on loopback, and tables over 2 GB."""
 
-import argparse
 import json
 import os
 import shutil
@@ -8,9 +7,23 @@ import subprocess
 import sys
 
 import httpx
+import polars as pl
 
 import workload
-from harness import TOPSLOT, WORK, epoch_rate, free_port, load, on_core, running, show, timed, topslot_server, train
+from harness import (
+    TOPSLOT,
+    WORK,
+    epoch_rate,
+    free_port,
+    load,
+    on_core,
+    run_parts,
+    running,
+    show,
+    timed,
+    topslot_server,
+    train,
+)
 
 IDS = 100_000
 
@@ -29,9 +42,11 @@ def memory():
         costs = {"train": cost} | {
             verb: timed([*TOPSLOT, verb, log, *options])[:2] for verb, options in commands.items()
         }
+        pl.scan_parquet(log).drop("tokens").sink_csv(WORK / "log.csv")
+        costs["predict, CSV"] = timed([*TOPSLOT, "predict", WORK / "log.csv", *commands["predict"]])[:2]
         for verb, (seconds, megabytes) in costs.items():
             rows.setdefault(verb, []).append(f"{megabytes:,.0f} MB, {1e6 * seconds / count:.1f} µs a row")
-    show(["", "1 million rows", "10 million rows"], [[f"`{verb}`", *cells] for verb, cells in rows.items()])
+    show(["", "1 million rows", "10 million rows"], [[verb, *cells] for verb, cells in rows.items()])
 
 
 def fifty_million():
@@ -142,8 +157,4 @@ def large_tables():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (memory, fifty_million, ranks, s3, large_tables)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    for name in parser.parse_args().parts:
-        parts[name]()
+    run_parts(__doc__, memory, fifty_million, ranks, s3, large_tables)

@@ -1,7 +1,7 @@
 """The service under model swaps, overload and a lost replica, and what its optional parts cost."""
 
-import argparse
 import asyncio
+import gc
 import os
 import shutil
 import time
@@ -13,7 +13,20 @@ import numpy as np
 import uvloop
 
 import workload
-from harness import HERE, WORK, free_port, in_turns, load, result_of, running, show, start_load, topslot_server
+from harness import (
+    HERE,
+    WORK,
+    free_port,
+    in_turns,
+    load,
+    result_of,
+    run_parts,
+    running,
+    show,
+    start_load,
+    topslot_server,
+)
+from topslot.versions.manifest import VOCABULARY
 from topslot.versions.store import ModelStore
 from workload import as_columns, bodies
 
@@ -107,6 +120,7 @@ def overload():
 
         for name, share, seconds in (("before", 0.4, 4), ("overload", 3, 30), ("2 s later", 0.4, 4)):
             time.sleep(2 * (name == "2 s later"))
+            gc.disable()  # this client's own pauses would count as the service's
             found, slowest = uvloop.run(phase(share, seconds))
             served, shed = (found[found[:, 0] == status, 1] for status in (200, 503))
             p99s = [f"{1000 * np.quantile(times, 0.99):.0f}" if len(times) else "" for times in (served, shed)]
@@ -127,14 +141,20 @@ def overload():
     )
 
 
+def deployed(name, servers):
+    """A file from deploy/, with these servers for its two replicas."""
+    text = (HERE.parent / "deploy" / name).read_text()
+    for replica, (url, _) in zip("ab", servers, strict=True):
+        text = text.replace(f"replica-{replica}:8000", url.removeprefix("http://"))
+    return text
+
+
 def replicas():
     rows = []
     for stopped, how in ((0, "terminate"), (1, "terminate"), (0, "kill")):
         with ExitStack() as stack:
             servers, port = [stack.enter_context(topslot_server(workload.model())) for _ in range(2)], free_port()
-            config = (HERE.parent / "deploy/nginx.conf").read_text().replace("listen 8080", f"listen 127.0.0.1:{port}")
-            for name, (url, _) in zip(("replica-a", "replica-b"), servers, strict=True):
-                config = config.replace(f"{name}:8000", url.removeprefix("http://"))
+            config = deployed("nginx.conf", servers).replace("listen 8080", f"listen 127.0.0.1:{port}")
             (WORK / "nginx.conf").write_text(f"daemon off; pid {WORK}/nginx.pid;\n{config}")
             stack.enter_context(
                 running(["nginx", "-c", WORK / "nginx.conf", "-e", "stderr"], f"http://127.0.0.1:{port}/readyz")
@@ -147,20 +167,20 @@ def replicas():
     show(["Behind nginx", "Requests", "Lost"], rows)
 
 
-def rank_rates(variants):
+def rank_rates(variants, size=100):
     """Each variant is (models, serve options, how its bodies differ). The first is the yardstick."""
     with ExitStack() as stack:
         targets = {
             name: (
                 stack.enter_context(topslot_server(models, *options))[0] + "/rank",
-                bodies(as_columns, 100, True, **shape),
+                bodies(as_columns, size, True, **shape),
             )
             for name, (models, options, shape) in variants.items()
         }
         rates = {name: found["rate"] for name, found in in_turns(targets).items()}
     first = next(iter(rates.values()))
     show(
-        ["/rank, 100 candidates", "Requests a second", "Of the first"],
+        [f"/rank, {size:,} candidates", "Requests a second", "Of the first"],
         [[n, f"{r:,.0f}", f"{r / first:.2f}"] for n, r in rates.items()],
     )
 
@@ -171,6 +191,7 @@ def costs():
         {
             "plain": (plain, [], {}),
             "with pcvr": (workload.model(400_000, conversions=True), [], {}),
+            "with a list of five": (workload.model(400_000, lists=True), [], {"lists": True}),
             "with the decision log": (plain, ["--decision-log", WORK / "decisions"], {}),
         }
     )
@@ -178,17 +199,48 @@ def costs():
 
 
 def vocabulary():
-    models = workload.model(12_000_000, ids=6_000_000)
-    few = workload.model(1_000_000, ids=1000)
-    rank_rates({"1,000 ids": (few, [], {"ids": 1000}), "5 million ids": (models, [], {"ids": 6_000_000})})
-    with topslot_server(models, "--workers", 2, core=None) as (url, server):
-        load(f"{url}/score", bodies(as_columns, 1000, ids=6_000_000))
-        tables = sum(file.stat().st_size for file in ModelStore(models).folder().glob("[mv]*")) >> 20
-        print(
-            f"Two workers on {tables} MB of tables hold privately:",
-            [f"{megabytes(pid, 'Anonymous')} MB" for pid in workers_of(server)],
-            "\n",
-        )
+    many, few = workload.model(12_000_000, ids=9_000_000), workload.model(1_000_000, ids=1000)
+    known = {
+        models: f"{np.sum(np.load(ModelStore(models).folder() / VOCABULARY) != 2**64 - 1):,} ids"
+        for models in (few, many)
+    }
+    for size in (100, 1000):
+        rank_rates({known[few]: (few, [], {"ids": 1000}), known[many]: (many, [], {"ids": 9_000_000})}, size)
+    with topslot_server(many, "--workers", 2, core=None) as (url, server):
+        load(f"{url}/score", bodies(as_columns, 1000, ids=9_000_000))
+        tables = sum(file.stat().st_size for file in ModelStore(many).folder().glob("[mv]*")) >> 20
+        private = [f"{megabytes(pid, 'Anonymous')} MB" for pid in workers_of(server)]
+    print(f"Two workers on {tables} MB of tables hold privately: {private}\n")
+
+
+def alerts():
+    """Prometheus with the files in deploy/ watches two replicas. One stops; the other is offered a bad version."""
+    shutil.rmtree(folder := WORK / "alerting", ignore_errors=True)
+    store = ModelStore(shutil.copytree(workload.model(400_000), folder / "models"))
+    with ExitStack() as stack:
+        servers = [stack.enter_context(topslot_server(store.root)) for _ in range(2)]
+        shutil.copy(HERE.parent / "deploy/alerts.yml", folder)
+        (folder / "prometheus.yml").write_text(deployed("prometheus.yml", servers))
+        address = f"127.0.0.1:{free_port()}"
+        command = [
+            "prometheus",
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=data",
+            f"--web.listen-address={address}",
+        ]
+        stack.enter_context(running(command, f"http://{address}/-/ready", cwd=folder))
+
+        def states(after):
+            time.sleep(after)
+            (group,) = httpx.get(f"http://{address}/api/v1/rules", trust_env=False).json()["data"]["groups"]
+            return {rule["name"]: f"{rule['state']}, {rule['health']}" for rule in group["rules"]}
+
+        before = states(after=30)
+        servers[0][1].terminate()
+        (shutil.copytree(store.folder(), store.root / "broken") / VOCABULARY).unlink()
+        store.promote("broken")
+        after = states(after=90)
+    show(["Alert", "Healthy", "After the faults"], [[name, before[name], after[name]] for name in before])
 
 
 def metrics_cost():
@@ -216,8 +268,4 @@ def metrics_cost():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (swaps, overload, replicas, costs, vocabulary, metrics_cost)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    for name in parser.parse_args().parts:
-        parts[name]()
+    run_parts(__doc__, swaps, overload, replicas, costs, vocabulary, alerts, metrics_cost)

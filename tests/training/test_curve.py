@@ -37,9 +37,10 @@ def test_the_curve_survives_a_feedback_loop(settings, source):
 
 
 def test_a_log_in_which_no_ad_moves_is_not_identifiable():
-    curve = curve_of(simulate(MarketSettings(pages=5000, keywords=100, frozen=True)).log, market_config())
+    simulation = simulate(MarketSettings(pages=5000, keywords=100, frozen=True))
+    curve = curve_of(simulation.log, market_config())
     assert (curve.identifiable, curve.source) == (False, "features")
-    assert curve.positions[3].high > 1.25 * curve.positions[3].low
+    assert curve.positions[3].low < simulation.curve[3] < curve.positions[3].examination < 0.7
 
 
 def test_intervals_cover_the_truth():

@@ -216,3 +216,21 @@ def test_a_copy_of_counted_clicks_is_refused():
     )
     with pytest.raises(LogError, match="`x` is a leak"):
         refuse_leaks(read_log(counts, config_of({"impressions": "n"}, numeric=["x"])))
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_parts_follow_time_whatever_the_order_of_the_file(in_order, monkeypatch):
+    monkeypatch.setattr("topslot_training.logs.files.BATCH_ROWS", 500)
+    frame = shuffled_log(2000).with_columns(pl.col("position") - 1).sample(fraction=1, shuffle=not in_order, seed=0)
+    log = read_log(frame, config_of(SHUFFLED_COLUMNS, categorical=["ad"]))
+    parts = [log.part(index, ["time", "position"]) for index in range(log.part_count + 1)]
+    assert pl.concat(part["time"].sort() for part in parts).to_list() == sorted(frame["time"])
+    assert all(set(part["position"]) == {1, 2, 3, 4} for part in parts)
+
+
+def test_json_lines_whose_kinds_show_late(csv):
+    early = '\ufeff{"click": 0, "x": 7}\r\n\r\n' + '{"click": 0, "x": 7}\n' * 20_000
+    rows = rows_of(csv(early + '{"click": 1, "x": "ad7"}', "log[1].jsonl"), IDS)
+    assert rows["feature:x"].gather([0, -1]).to_list() == keys(7, "ad7")
+    with pytest.raises(LogError, match="line 20003: each line should be one JSON object"):
+        read_log(csv(early + '{"click": 1, "x": }', "log.jsonl"), IDS)

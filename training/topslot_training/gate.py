@@ -3,10 +3,17 @@
 import numpy as np
 import polars as pl
 
+from topslot.errors import VersionError
+from topslot.features.schema import Feature
 from topslot.scorer import Scorer
 from topslot.types import Floats
+from topslot.versions.manifest import read_manifest
+from topslot.versions.store import ModelStore
+from topslot_training.config import Config
 from topslot_training.evaluation.scorecard import Scorecard
+from topslot_training.logs.files import LogFile
 from topslot_training.logs.rows import FEATURE_TYPES, feature_column
+from topslot_training.progress import say
 from topslot_training.scoring import score_rows
 from topslot_training.session import HeldOut
 
@@ -16,8 +23,25 @@ _JUMP = 1.35
 _MISCALIBRATED = 2.0
 
 
-def objection(current: Scorer, rows: pl.DataFrame, held_out: HeldOut) -> str | None:
+def features_only_current_needs(store: ModelStore, config: Config, files: list[LogFile]) -> list[Feature]:
+    """Features that the config has dropped, so that the current version can still be scored against the new."""
+    try:
+        theirs = read_manifest(store.folder()).encoder.features
+    except VersionError:
+        return []
+    ours = {f.name for f in config.features.declared()}
+    return [f for f in theirs if f.name not in ours and all(f.name in file.columns for file in files)]
+
+
+def objection(store: ModelStore, rows: pl.DataFrame, held_out: HeldOut) -> str | None:
     """Why not, if there is a reason. `rows` are the held-out rows as read, which `held_out` predicted unseen."""
+    if store.current() is None:
+        return None
+    try:
+        current = Scorer(store.folder())
+    except VersionError as error:  # workers may still be serving an earlier one
+        say(f"the current version cannot be compared with: {error}")
+        return _insane(rows, held_out.uncalibrated)
     return _insane(rows, held_out.uncalibrated) or _against_current(current, rows, held_out)
 
 

@@ -10,18 +10,16 @@ from typing import Any
 
 import torch
 
-from topslot.errors import LogError, VersionError
-from topslot.features.schema import Feature
-from topslot.scorer import Scorer
-from topslot.versions.manifest import Manifest, read_manifest
+from topslot.errors import LogError
+from topslot.versions.manifest import Manifest
 from topslot.versions.store import ModelStore
 from topslot_training.config import Config, load_config
 from topslot_training.conversions.table import default_method
 from topslot_training.conversions.task import Task, clicks_by_outcome
 from topslot_training.fitting.checkpoints import Checkpoints
-from topslot_training.gate import objection
+from topslot_training.gate import features_only_current_needs, objection
 from topslot_training.logs.decisions import open_logs
-from topslot_training.logs.files import LogFile, Sources
+from topslot_training.logs.files import Sources
 from topslot_training.logs.log import Log
 from topslot_training.networks.outcome import OutcomeTower, Servable
 from topslot_training.progress import say
@@ -70,16 +68,15 @@ def train(
         torch.random.fork_rng([]),
     ):
         after = earlier.manifest.fitted_until if earlier and opened.columns.time else None
-        extras = _only_current_needs(store, config, files) if team.size == 1 else []
+        extras = features_only_current_needs(store, config, files) if team.size == 1 else []
         respell = bool(earlier and earlier.encoding.schema.respell)
         with ThreadPoolExecutor(1) as pool:
             pool.map(import_module, _SLOW_IMPORTS)
             log = Log(files, opened, team, respell=respell, after=after, extras=extras)
         outcome_log = log
         if after is not None and config.outcome and (hours := config.conversion.window_hours):
-            outcome_log = Log(
-                files, opened, team, respell=respell, after=after - 3600 * hours
-            )  # these have matured since
+            matured_since = after - 3600 * hours
+            outcome_log = Log(files, opened, team, respell=respell, after=matured_since)
         session = Session(log, seed, place, earlier)
         run = _name_of_run(log, method, conversion_method, seed, earlier and earlier.manifest.version)
         checkpoints = Checkpoints(store.root, run, config.training.checkpoint_seconds, team)
@@ -98,8 +95,7 @@ def train(
             manifest = write_version(folder, session.job, model, session.evidence, **fields)
             (folder / REPORT).write_text(training_page(manifest), "utf-8")
         checkpoints.clear()
-    current = _current(store)
-    reason = objection(current, held_out_rows, held_out) if current else None
+    reason = objection(store, held_out_rows, held_out)
     if promote and not reason:
         store.promote(version)
     return Trained(store.root / version, manifest, promote and not reason, reason)
@@ -154,23 +150,3 @@ def _name_of_run(log: Log, *options: object) -> str:
     return hashlib.sha256(
         content + repr((log.config, log.team.size, release("topslot"), options)).encode()
     ).hexdigest()[:16]
-
-
-def _only_current_needs(store: ModelStore, config: Config, files: list[LogFile]) -> list[Feature]:
-    """Features that the config has dropped, so that the current version can still be scored against the new."""
-    try:
-        theirs = read_manifest(store.folder()).encoder.features
-    except VersionError:
-        return []
-    ours = {f.name for f in config.features.declared()}
-    return [f for f in theirs if f.name not in ours and all(f.name in file.columns for file in files)]
-
-
-def _current(store: ModelStore) -> Scorer | None:
-    if store.current() is None:
-        return None
-    try:
-        return Scorer(store.folder())
-    except VersionError as error:
-        say(f"the current version cannot be compared with: {error}")
-        return None

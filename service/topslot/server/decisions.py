@@ -33,6 +33,8 @@ class DecisionLog:
         self._added = self._flushed = 0
         self._file: BinaryIO | None = None
         self._opened = 0.0
+        for result in ("written", "dropped", "failed"):  # Prometheus sees no increase in a series' first sample
+            tally.counts["decisions", result] = 0
 
     def add(self, request: bytes, pctr: Floats, response: bytes) -> None:
         if self._added - self._flushed > _MAX_WAITING_BYTES:

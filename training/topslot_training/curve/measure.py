@@ -32,7 +32,8 @@ NOTES: dict[Source, str] = {
     "varying from request to request, that also predicts clicks; only randomised pages can check that.",
     "pooled": "Randomised pages and ads that moved between positions agree, and are pooled.",
     "features": "Not identifiable: too few randomised pages, and too few ads that move. The curve is what is "
-    "left of the raw CTR once the features have explained what they can, so it is probably too steep.",
+    "left of the raw CTR once the features have explained what they can, flattened where ads stay in one slot. "
+    "It is a guess, and so is the level of pctr: `topslot serve --explore` collects what would settle both.",
     "none": "The log has one position or none, so there is no curve to measure.",
 }
 
@@ -108,12 +109,16 @@ def _randomized(log: Log, rows: pl.DataFrame, slots: int) -> Contests:
     return within_cells(rows, pl.col("position").max().over("request") if whole_pages else pl.lit(0), slots)
 
 
+def _moving(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows of units that were shown at several positions, with a `unit` column."""
+    rows, position = rows.with_columns(unit_of(rows)), pl.col("position")
+    moved = rows.group_by("unit").agg(moved=position.min() < position.max()).filter("moved")
+    return rows.filter(pl.col("unit").is_in(moved["unit"].implode()))
+
+
 def _movement(log: Log, rows: pl.DataFrame, known: Floats) -> Contests:
     """`known` holds the wins so far. Once there are many, they are pilot enough."""
-    slots = len(known)
-    columns, rows = log.config.columns, rows.with_columns(unit_of(rows))
-    moved = rows.group_by("unit").agg(moved=pl.col("position").min() < pl.col("position").max()).filter("moved")
-    rows = rows.filter(pl.col("unit").is_in(moved["unit"].implode()))
+    slots, columns, rows = len(known), log.config.columns, _moving(rows)
     if not columns.time or not len(rows):
         return within_cells(rows, pl.col("unit"), slots)
     if columns.impressions:  # counts have no order inside their period
@@ -137,6 +142,15 @@ def estimates(log: Log, evidence: Evidence) -> dict[Source, Posterior]:
     return {source: found for source, found in alone.items() if _typical_spread(log, found) < _USABLE_SPREAD[source]}
 
 
+def _stuck_share(rows: pl.DataFrame) -> float:
+    """The share of rows whose unit never moves.
+
+    For those, a ranker's good choices pass for position. The truth lies between the features' curve and a flat one,
+    and halfway does the least harm.
+    """
+    return 1 - len(_moving(rows)) / len(rows) if "ad" in rows else 0.0
+
+
 def decide(log: Log, evidence: Evidence, from_features: Callable[[int], Posterior]) -> Curve:
     slots = max(evidence.slots, len(log.views))
     sources, note = list(estimates(log, evidence)), ""
@@ -145,7 +159,8 @@ def decide(log: Log, evidence: Evidence, from_features: Callable[[int], Posterio
         return Curve(identifiable=False, source="none", positions=flat.points(), note=NOTES["none"])
     if not sources:
         little = evidence.total(list(_USABLE_SPREAD), slots)
-        guess = fit_curve(little, from_features(slots).mean, _FEATURES_SLOPE_SPREAD)
+        doubt = _stuck_share(log.sample) / 2
+        guess = fit_curve(little, (1 - doubt) * from_features(slots).mean, _FEATURES_SLOPE_SPREAD + doubt / 2)
         return Curve(identifiable=False, source="features", positions=guess.points(), note=NOTES["features"])
     if len(sources) > 1:
         both = [evidence.total([source], slots) for source in sources]

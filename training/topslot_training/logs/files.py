@@ -1,6 +1,7 @@
 """Finding a log's files and reading each in batches. Text formats are read as text: nothing is inferred."""
 
 import glob
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,9 +10,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import polars as pl
-from polars.io._expand_paths import _expand_paths
 
 from topslot.errors import LogError
+from topslot_training.logs import json_lines
 from topslot_training.progress import say
 
 Sources = str | Path | Sequence[str | Path]
@@ -20,6 +21,11 @@ BATCH_ROWS = 1 << 16
 _ENDING = re.compile(r"\.(csv|tsv|txt|jsonl|ndjson|json|parquet|pq)(\.(gz|gzip|zst|zstd))?$", re.IGNORECASE)
 _FORMATS = {"jsonl": "json", "ndjson": "json", "json": "json", "parquet": "parquet", "pq": "parquet"}
 _QUOTED = r'"[^"]*"'
+
+# Left alone, polars reads several hundred megabytes ahead. It takes these limits from the environment only.
+os.environ.setdefault("POLARS_CSV_CHUNK_SIZE", str(1 << 20))
+os.environ.setdefault("POLARS_NDJSON_CHUNK_SIZE", str(1 << 20))
+os.environ.setdefault("POLARS_ROW_GROUP_PREFETCH_SIZE", "2")
 
 
 def find_files(sources: Sources) -> list["LogFile"]:
@@ -40,6 +46,8 @@ def _expand(source: str) -> list[str]:
     if Path(source).is_file():
         return [source]
     if "://" in source:
+        from polars.io._expand_paths import _expand_paths  # private, but polars has no public way to list a bucket
+
         pattern = source if _ENDING.search(source) or "*" in source else source.rstrip("/") + "/**/*"
         with _reading(source):
             paths = _expand_paths(pattern, hidden_file_prefix=[".", "_"]).collect()["path"].to_list()
@@ -98,9 +106,8 @@ class LogFile:
             return scan.rename({name: name.strip() or name for name in scan.collect_schema()})
         if self.format == "json":
             # Floats are read as text, which keeps every digit of an id in a column that mixes 7 with 7.0.
-            return pl.scan_ndjson(
-                self.path, schema={k: pl.String() if v.is_float() else v for k, v in self.json_schema.items()}
-            )
+            schema = {name: pl.String() if dtype.is_float() else dtype for name, dtype in self.json_schema.items()}
+            return json_lines.scan(self.path, schema)
         return pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
 
     @cached_property
@@ -119,7 +126,7 @@ class LogFile:
     @cached_property
     def json_schema(self) -> pl.Schema:
         with _reading(self.path):
-            return pl.scan_ndjson(self.path, infer_schema_length=None).collect_schema()
+            return json_lines.infer_schema(self.path)
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -204,8 +211,7 @@ class LogFile:
         if self.format == "parquet":
             return f"{self.path}, row {row + 1}"
         if self.format == "json":
-            lines = pl.scan_lines(self.path, glob=False, row_index_name="number", row_index_offset=1)
-            line = lines.filter(pl.col("line").str.strip_chars() != "").slice(row, 1).collect()["number"][0]
+            line = json_lines.records(self.path).slice(row, 1).collect()["number"][0]
         else:
             breaks = self._scan.head(row).select(pl.sum_horizontal(pl.all().str.count_matches("\n").sum()))
             line = self._header[0] + row + 2 + breaks.collect().item()

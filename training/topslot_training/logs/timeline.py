@@ -45,9 +45,9 @@ class Timeline:
         return pl.concat(picked, rechunk=True)
 
     def _part_of(self, rows: pl.DataFrame) -> Ints:
-        parts = self._cuts.searchsorted(_order(rows), side="right")
+        parts: Ints = self._cuts.searchsorted(_order(rows), side="right")
         if len(self._begun):
-            return np.minimum(parts, len(self._cuts) - rows["request"].is_in(self._begun.implode()).to_numpy())
+            parts = np.minimum(parts, len(self._cuts) - rows["request"].is_in(self._begun.implode()).to_numpy())
         return parts
 
     def _requests_across(self, cut: float) -> pl.Series:
