@@ -53,7 +53,7 @@ def _serve(args: argparse.Namespace) -> None:
 
 
 def _list_models(args: argparse.Namespace) -> None:
-    from topslot.versions.manifest import read_manifest
+    from topslot.versions.manifest import read_manifest, verify_files
     from topslot.versions.store import ModelStore
 
     store = ModelStore(args.models)
@@ -61,7 +61,10 @@ def _list_models(args: argparse.Namespace) -> None:
     versions: list[dict[str, Any]] = []
     for version in store.versions():
         try:
-            details = read_manifest(store.root / version).summary()
+            manifest = read_manifest(store.root / version)
+            if version == current:  # reading every version's tables would be slow
+                verify_files(store.root / version, manifest)
+            details = manifest.summary()
         except TopslotError as error:
             details = {"error": str(error)}
         versions.append(details | {"version": version, "current": version == current})

@@ -52,6 +52,9 @@ def test_events_join_once_and_a_torn_line_is_passed_over(market, trained, tmp_pa
     assert len(rows) == 800 and 0.35 < rows["decision:randomized"].mean() < 0.65
     assert sorted(clicked.rows()) == sorted(day.events.filter(event="click").drop("event").rows())
     assert sorted((decisions.counts + decisions.events.counts).values()) == [1, 1, 5, 200]
+    stray.write_csv(tmp_path / "stray.csv")
+    with pytest.raises(LogError, match=r"no event matches.*'unknown'"):
+        evaluate(tmp_path / "log", trained.folder.parent, events=tmp_path / "stray.csv")
     with pytest.raises(LogError, match="--events"), open_logs(tmp_path / "log", None, market_config()):
         pass
 

@@ -217,8 +217,20 @@ def test_inspect_finds_the_parts_the_leaks_and_the_repeats(market, tmp_path):
     guessed, true = load_config(tmp_path / "c.toml"), load_config(market[1] / "config.toml")
     assert guessed.columns == true.columns
     assert {f.name: f for f in guessed.features.declared()} == {f.name: f for f in true.features.declared()}
-    assert sorted(finding["count"] for finding in result["findings"]) == [2, 2, 4002, 4002]
+    assert sorted(finding["count"] for finding in result["findings"]) == [1, 1, 2, 2]
     assert result["findings"][0]["examples"][0].endswith("line 4002")
+
+
+def test_inspect_reads_a_spreadsheet_s_spellings_or_says_why_not(tmp_path):
+    shuffled_log(200).with_columns(
+        time=pl.format("3/{}/2026 09:30", pl.col("request") % 28 + 1),
+        explore=pl.when(pl.col("request") % 5 == 0).then(pl.lit("Y")).otherwise(pl.lit("N")),
+        share=pl.format("{}.5%", "ad"),
+        price=pl.when(pl.col("ad") > 2).then(pl.format("{}.5", "ad")).otherwise(pl.lit("#N/A")),
+    ).write_csv(tmp_path / "log.csv")
+    parts = {column["name"]: column["part"] for column in inspect(tmp_path / "log.csv")["columns"]}
+    assert (parts["explore"], parts["price"]) == ("randomized", "numeric")
+    assert "not ISO 8601" in parts["time"] and "with a unit" in parts["share"]
 
 
 def test_compare_and_its_page_keep_names_as_text(saved, tmp_path, capsys):

@@ -234,3 +234,13 @@ def test_json_lines_whose_kinds_show_late(csv):
     assert rows["feature:x"].gather([0, -1]).to_list() == keys(7, "ad7")
     with pytest.raises(LogError, match="line 20003: each line should be one JSON object"):
         read_log(csv(early + '{"click": 1, "x": }', "log.jsonl"), IDS)
+
+
+def test_an_id_that_a_spreadsheet_rounded_is_refused(csv):
+    with pytest.raises(LogError, match=r"line 3: column `x` holds '1\.23457E\+14'.*spreadsheet"):
+        read_log(csv("click,x\n0,1e5\n1,1.23457E+14\n"), IDS)
+
+
+def test_a_word_among_numbers_is_not_taken_for_a_truth_value(csv):
+    with pytest.raises(LogError, match="holds 'N', but should be a number"):
+        read_log(csv("click,x\n0,2.5\n1,N\n"), config_of(numeric=["x"]))

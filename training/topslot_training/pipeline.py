@@ -136,10 +136,10 @@ def _has_outcomes(log: Log, parts: range, earlier: Earlier | None) -> bool:
     """Having none is an error before any time is spent, unless a warm start has a pcvr to keep."""
     try:
         clicks_by_outcome(log, parts)
-    except LogError as error:
+    except LogError:
         if not (earlier and "pcvr" in earlier.manifest.outputs):
             raise
-        say(f"pcvr stays as it was, since {str(error).partition(':')[0]}")
+        say("pcvr stays as it was, since the new clicks all have the same outcome")
         return False
     return True
 

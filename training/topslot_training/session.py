@@ -34,6 +34,8 @@ from topslot_training.progress import say
 from topslot_training.warm_start import Earlier
 
 _STEPS_AN_EPOCH = 150
+_UNITS_A_THREAD = 1 << 18
+"""Rows times hidden units. On less, threads gain little, and on a busy machine they mostly wait for each other."""
 
 
 def check_request(config: Config, methods: Sequence[str], conversion_methods: Sequence[str], seed: int) -> None:
@@ -95,9 +97,9 @@ class Session:
         say(f"position curve: {shown}{', ...' * (len(curve.positions) > 8)}. {curve.note}")
         self.job = Job(log, encoding, curve, seed, device, earlier)
         automatic = 32 * int(np.clip(log.rows / _STEPS_AN_EPOCH / log.team.size / 32, 1, 128))
-        self.trainer = Trainer(
-            log.config.training.batch_size or automatic, self.job.total_weight, seed, device, log.team
-        )
+        batch_size = log.config.training.batch_size or automatic
+        threads = max(1, batch_size * log.config.network.hidden[0] // _UNITS_A_THREAD)
+        self.trainer = Trainer(batch_size, self.job.total_weight, seed, device, log.team, threads)
 
     def fit_clicks(self, method: str) -> tuple[Fit, HeldOut]:
         """Train on all but the held-out rows, and predict those."""

@@ -111,7 +111,10 @@ class ModelStore:
         for version in self.history()[1:]:
             if version in known:
                 return version
-        raise VersionError(f"no earlier version was ever current in {self.root}: nothing to roll back to")
+        raise VersionError(
+            f"{self.root / POINTER} names no earlier version, so there is nothing to roll back to: "
+            "choose one with `topslot models list` and `promote`"
+        )
 
     def rollback(self) -> str:
         with locked(self.root):

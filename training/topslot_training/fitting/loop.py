@@ -1,7 +1,8 @@
 """The one loop. A method yields stages; a stage holds steps; the loop knows no method."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import TypeVar
 
@@ -61,6 +62,7 @@ class Trainer:
     seed: int
     device: torch.device
     team: Team
+    threads: int
     checkpoints: Checkpoints | None = None
     stages: list[tuple[str, Progress]] = field(default_factory=list)
 
@@ -77,10 +79,12 @@ class Trainer:
         best = [tensor.clone() for tensor in state] if stage.held_out_loss else []
         self._resume(stage, state + best)
         done = stage.progress
+        say(f"fitting: {stage.name}")
         if stage.held_out_loss and not done.losses:
             done.losses.append(stage.held_out_loss())
         while done.epoch < stage.epochs and not _stalled(done.losses[1:]):
-            self._epoch(stage, state + best)
+            with _torch_threads(self.threads):
+                self._epoch(stage, state + best)
             if stage.held_out_loss:
                 done.losses.append(stage.held_out_loss())
                 if done.losses[-1] <= min(done.losses) * (1 + _NOISE):
@@ -117,6 +121,16 @@ class Trainer:
             _copy(state, saved[0])
             stage.progress = Progress(**saved[1])
             say(f"resuming {stage.name} from a checkpoint in epoch {stage.progress.epoch + 1}")
+
+
+@contextmanager
+def _torch_threads(most: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(most, before))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _stalled(losses: list[float]) -> bool:

@@ -116,7 +116,7 @@ def _log_findings(log: Log, guess: Guess, profiles: dict[str, Profile]) -> list[
     ]
     for name, fault in find_leaks(log).items():
         guess.drop(name, fault)
-        findings.append(_finding(log.rows, f"rows leak through `{name}`: {fault}", profiles[name].examples))
+        findings.append(_finding(1, f"feature `{name}` is a leak: {fault}", profiles[name].examples))
     columns = log.config.columns
     if columns.request and columns.position:
         findings += _repeats(log.files, [columns.request, columns.position], "rows repeat a position of their request")

@@ -47,6 +47,8 @@ _FITS: dict[str, Callable[[Profile], bool]] = {
 }
 _AFTERWARDS = r"(.*_)?(propensity|pscore|bid|cpc|cost|spend|revenue|price_paid|paid|dwell|rating|pctr|pcvr|true)(_.*)?"
 _ID = r"(.*_)?(id|hash|code|key|zip|uuid|type|category)(_.*)?"
+_LOCAL_DATE = r"\d\d?[-/.]\d\d?[-/.]\d{4}\b|\d{4}/\d\d?/\d\d?\b|\d\d?/\d\d?/\d\d\b"
+_WITH_UNIT = r"-?[$€£] ?[\d.,]+|-?[\d.,]+ ?[%$€£]"
 _CATEGORY_LIMIT = 12
 
 
@@ -141,11 +143,17 @@ def _unusable(profile: Profile) -> str | None:
         return "it holds objects"
     if profile.distinct + bool(profile.gaps) < 2:
         return "it never varies"
+    if name == "rating":
+        return "if it is given after a click, it can be columns.grade"
     named_like = [part for part in ("click", "position", "conversion") if _named_like(part, name)]
     if named_like or re.fullmatch(_AFTERWARDS, name):
         return "by its name, it is a bid, or is known only after the auction"
     if profile.times and (not profile.numeric or _named_like("time", name)):
         return "it is a time"
+    if profile.examples and all(re.match(_LOCAL_DATE, example) for example in profile.examples):
+        return "it looks like a time, but is not ISO 8601; save it as 2026-03-01T09:30 to use it as columns.time"
+    if profile.distinct > _CATEGORY_LIMIT and any(re.fullmatch(_WITH_UNIT, example) for example in profile.examples):
+        return "it looks like a number with a unit; save it without, or list it in features.categorical"
     counts_rows = profile.whole and profile.high - profile.low == profile.rows - 1
     if (_kind(profile) == "categorical" or counts_rows) and profile.distinct > 0.95 * profile.rows:
         return "nearly every row has a value of its own"

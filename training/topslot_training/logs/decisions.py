@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,7 +61,7 @@ class Decisions:
     def __iter__(self) -> Iterator[Decision]:
         self.counts = Counter()
         seen: set[str] = set()
-        matched = 0
+        unmatched = {kind: set(found) for kind, found in self.events.by_kind.items()}
         for place, line in self._lines():
             response = msgspec.json.decode(line.response, type=RankResponse)
             request_id = text_of(response.request_id)
@@ -72,9 +73,22 @@ class Decisions:
                 seen.add(request_id)
                 keys = [(request_id, text_of(winner.id)) for winner in response.ranked]
                 clicked, converted = ([key in found for key in keys] for found in self.events.by_kind.values())
-                matched += sum(clicked) + sum(converted)
+                for waiting in unmatched.values():
+                    waiting.difference_update(keys)
                 yield Decision(place, line.time, bytes(line.request), response, clicked, converted)
-        self.counts["events that match no ranked candidate"] = sum(map(len, self.events.by_kind.values())) - matched
+        self._count_unmatched(unmatched, any_decision=bool(seen))
+
+    def _count_unmatched(self, unmatched: dict[str, set[tuple[str, str]]], any_decision: bool) -> None:
+        count, total = (sum(map(len, by_kind.values())) for by_kind in (unmatched, self.events.by_kind))
+        if not any_decision:
+            raise LogError("no decision is older than the newest event: give the events that followed them")
+        if count:
+            example = "request_id {!r} with id {!r}".format(*min(chain(*unmatched.values())))
+            if count == total:
+                raise LogError(f"no event matches a ranked candidate in the decision logs, for example {example}")
+            self.counts[f"events that match no ranked candidate ({count / total:.1%} of all), such as {example}"] = (
+                count
+            )
 
     def _lines(self) -> Iterator[tuple[str, _Line]]:
         decode = msgspec.json.Decoder(_Line).decode

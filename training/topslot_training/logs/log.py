@@ -57,7 +57,8 @@ class Log:
         self.rows = int(totals["rows"].sum())
         if not self.rows:
             counts = "".join(f"; {count:,} {what}" for what, count in self.findings.counts.items())
-            raise LogError(f"{files[0].path if len(files) == 1 else 'the log'} has no rows to use{counts}")
+            name = files[0].path if len(files) == 1 and after is None else "the log"
+            raise LogError(f"{name} has no rows to use{counts}")
         self.top = min(top, int(totals["position"].to_numpy().min()))
         """The number that the log gives its top slot."""
         slots = totals["position"].to_numpy() - self.top

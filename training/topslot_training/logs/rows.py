@@ -22,6 +22,7 @@ from topslot_training.logs import values
 from topslot_training.logs.files import LogFile
 
 FEATURE_TYPES = {"categorical": pl.UInt64(), "numeric": pl.Float64(), "list": pl.List(pl.UInt64)}
+_ROUNDED_ID = r"^\d[.,]\d{1,5}E\+1[1-9]$"
 
 
 def feature_column(name: str) -> str:
@@ -73,7 +74,10 @@ class BatchReader:
         return pl.Series(self._joined(text).split(SEPARATOR)[: len(text)], dtype=pl.String)
 
     def key(self, name: str) -> pl.Series:
-        return self._keys(name, self._texts(name, self._batch[name]))
+        text = self._texts(name, self._batch[name])
+        if self._file.format == "csv":
+            self.demand(~text.str.contains(_ROUNDED_ID), name, "a whole id: a spreadsheet has rounded it")
+        return self._keys(name, text)
 
     def feature(self, feature: Feature) -> pl.Series:
         name, column = feature.name, self._batch[feature.name]

@@ -9,8 +9,8 @@ import polars as pl
 
 from topslot.features.text import ESCAPED_SEPARATOR, SEPARATOR, text_of
 
-_NO_NUMBER = ["", "null", "na", "nan", "n/a"]
-_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0}
+_NO_NUMBER = ["", "null", "na", "nan", "n/a", "#n/a", "\\n"]
+_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
 _TIME_FORMATS = [
     "%Y-%m-%dT%H:%M:%S%.f",
     "%Y-%m-%dT%H:%M:%S%.f%#z",
@@ -60,8 +60,9 @@ def numbers(column: pl.Series, decimal_comma: bool = False) -> pl.Series:
         text = text.str.strip_chars().str.to_lowercase()
         if decimal_comma and text.str.contains(r"^-?\d+,\d+(e.*)?$").any():
             text = text.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-        truths = text.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
-        found = text.cast(pl.Float64, strict=False).fill_null(truths)
+        found = text.cast(pl.Float64, strict=False)
+        if found.fill_nan(None).is_in([0.0, 1.0]).all():  # among other numbers, a word is a mistake
+            found = found.fill_null(text.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64))
     return found.fill_nan(None)
 
 

@@ -210,7 +210,7 @@ def audit(result: Result) -> list[Block]:
     columns = ([c["name"], c["part"], c["distinct"], c["gaps"], ", ".join(c["examples"])] for c in result["columns"])
     return [
         f"{result['rows']:,} rows{clicks} in {len(result['files']):,} file{'s' * (len(result['files']) > 1)}{span}.",
-        *table("Columns", ["name", "part", "distinct", "gaps", "examples"], columns),
+        *table("Columns", ["name", "part", "distinct (about)", "gaps", "examples"], columns),
         *table("CTR by position", ["position", "impressions", "CTR"], (p.values() for p in result["positions"])),
         *table(
             "Findings",
