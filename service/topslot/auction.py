@@ -9,8 +9,12 @@ from operator import mul
 from random import Random
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 Pricing = Literal["gsp", "vcg", "first_price"]
 Reason = Literal["below_reserve", "same_advertiser", "no_slot"]
+
+_LONG_LIST = 150  # from here on NumPy sorts faster
 
 
 class Rules(NamedTuple):
@@ -69,6 +73,11 @@ def run_auction(
 
 def _best_first(scores: list[float], ids: Sequence[str | int]) -> list[int]:
     """Ties go to the id that sorts first as text, so that the order of a request changes nothing."""
+    if len(scores) > _LONG_LIST:
+        array = np.array(scores)
+        by_score = (-array).argsort()
+        if np.diff(array[by_score]).all():
+            return list(by_score.tolist())
     order = list(range(len(scores)))
     if len(set(scores)) < len(scores):
         order.sort(key=list(map(str, ids)).__getitem__)

@@ -87,7 +87,7 @@ class Scorer:
         for f in self.manifest.encoder.select("list"):
             if any(isinstance(value, str) for value in candidates.get(f.name, [(context or {}).get(f.name)])):
                 raise RequestError(f"feature `{f.name}` takes lists, not text")
-        return self.run(self.encoder.encode(self.arrange(candidates, context or {}, size)) if size else {}, size)
+        return self.run(self.encoder.encode(self.arrange(candidates, context or {}, size)), size)
 
     def arrange(self, candidates: Columns, context: Mapping[str, Any], size: int) -> Columns:
         """A column for every feature. The context stays one row unless a candidate overrides it."""

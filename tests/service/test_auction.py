@@ -52,6 +52,12 @@ def test_an_advertiser_does_not_set_its_own_price():
     assert auction(ads, advertisers=["x", "x", None, None]) == pytest.approx({0: 1, 2: 0.5, 3: 0})
 
 
+@pytest.mark.parametrize("kinds", [400, 7])
+def test_a_long_list_is_sorted_by_score_then_id(kinds):
+    ads = [(1 + i * 37 % kinds, 0.1) for i in range(400)]
+    assert list(auction(ads)) == sorted(range(400), key=lambda i: (-ads[i][0], str(i)))
+
+
 @given(bidders, curves, slot_counts, money)
 def test_price_bounds(ads, curve, slots, reserve):
     gsp, vcg = (auction(ads, curve, slots, reserve, pricing) for pricing in ("gsp", "vcg"))

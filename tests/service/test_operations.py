@@ -100,6 +100,20 @@ def test_a_slow_client_holds_nothing_up_and_sigterm_drains(models):
         assert server.process.wait(10) == 0
 
 
+def test_clients_that_offer_http2_go_away_or_linger_after_a_refusal(models):
+    with serving(models, keep_alive_seconds=1) as server:
+        offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
+        assert server.post("/rank", json=server.example(), headers=offer).status_code == 200
+        with socket.create_connection(("127.0.0.1", server.port), 10) as leaving:
+            leaving.sendall(b"POST /rank HTTP/1.1\r\ncontent-length: 9\r\n\r\n{")
+        with socket.create_connection(("127.0.0.1", server.port), 10) as lingering:
+            lingering.sendall(b"PUT /rank HTTP/1.1\r\ncontent-length: 2\r\n\r\n")
+            assert lingering.recv(100).startswith(b"HTTP/1.1 405")
+            lingering.sendall(b"{}")
+            assert lingering.makefile("rb").read().endswith(b'"use POST"}')  # it returns once the server hangs up
+        assert (server.metric("topslot_abandoned_total"), server.metric("topslot_errors_total")) == (1, 1)
+
+
 def test_a_turn_sheds_what_it_cannot_reach_in_time(tmp_path):
     async def turns():
         admission = Admission(Settings(models=tmp_path, max_wait_ms=1e-6))

@@ -98,7 +98,7 @@ def test_flip_formulas_by_hand():
 
 
 def test_the_cascade_wins_its_own_flips_at_the_top():
-    top = flip_experiment(count_flips([sampled_pages("cascade", 60_000)[2]]))[0]
+    top = flip_experiment(count_flips([sampled_pages("cascade", 60_000)[2]], 3))[0]
     assert top["best"] < top["cascade"] == top["hybrid"] < min(top[n] for n in FLIP_MODELS if n != "cascade")
 
 
@@ -114,3 +114,8 @@ def test_diagnose_without_request_ids_gives_the_curve_and_says_why(market):
     result = diagnose(market[1] / "log.parquet", market_config().changed("columns", request=None))
     assert (result["curve"]["identifiable"], result["click_models"]) == (True, [])
     assert "columns.request" in result["advice"][-1]
+
+
+def test_pages_without_neighbours_have_no_flips():
+    lone = Pages(torch.zeros(2, 5, dtype=torch.int64), torch.tensor([[1.0] * 5, [0.0] * 5]), torch.zeros(2, 5))
+    assert flip_experiment(count_flips([lone], 3)) == []

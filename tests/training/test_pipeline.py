@@ -156,6 +156,14 @@ def test_a_warm_start_keeps_old_ads_and_learns_new_ones_and_slots(saved, tmp_pat
     assert (warm.manifest.training["rows"], len(warm.manifest.curve.positions)) == (15_000, 5)
 
 
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_warm_start_on_shorter_pages_keeps_the_curve(slots, saved, tmp_path):
+    train(saved(shuffled_log(5000).with_columns(pl.col("position") - 1)), CONFIG, tmp_path / "m")
+    new = later(shuffled_log(1000, seed=1, curve=CURVE[:slots])).with_columns(pl.col("position") - 1)
+    warm = train(saved(new), CONFIG, tmp_path / "m", warm_start=True)
+    np.testing.assert_allclose(warm.manifest.curve.table()[0], CURVE, rtol=0.15)
+
+
 def test_a_killed_run_resumes_to_the_same_model(saved, tmp_path):
     (tmp_path / "c.toml").write_text(TOML + "epochs = 6\ncheckpoint_seconds = 0.0\n")
     arguments = [saved(shuffled_log(2000)), "--config", tmp_path / "c.toml", "--models", tmp_path / "m"]

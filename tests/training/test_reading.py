@@ -10,7 +10,9 @@ from making import SHUFFLED_COLUMNS, config_of, read_log, shuffled_log
 from topslot.errors import ConfigError, LogError
 from topslot.features.text import fingerprints, join, salt_of
 from topslot_training.config import load_config
+from topslot_training.logs.files import find_files
 from topslot_training.logs.leaks import refuse_leaks
+from topslot_training.logs.rows import numbered_batches
 from topslot_training.logs.spool import regroup
 
 IDS = config_of(categorical=["x"])
@@ -238,9 +240,17 @@ def test_json_lines_whose_kinds_show_late(csv):
 
 def test_an_id_that_a_spreadsheet_rounded_is_refused(csv):
     with pytest.raises(LogError, match=r"line 3: column `x` holds '1\.23457E\+14'.*spreadsheet"):
-        read_log(csv("click,x\n0,1e5\n1,1.23457E+14\n"), IDS)
+        read_log(csv("click,x\n0,1e5\n1,1.23457E+14\n"), IDS.changed("columns", ad="x"))
 
 
 def test_a_word_among_numbers_is_not_taken_for_a_truth_value(csv):
     with pytest.raises(LogError, match="holds 'N', but should be a number"):
         read_log(csv("click,x\n0,2.5\n1,N\n"), config_of(numeric=["x"]))
+    skipping = config_of(categorical=["x"], reading={"skip_bad_rows": True})
+    assert rows_of(csv("click,x\ntrue,a\n-1,b\nfalse,c\n"), skipping)["label"].to_list() == [1, 0]
+
+
+def test_a_row_of_gaps_is_told_from_a_blank_line(csv):
+    (file,) = find_files(csv('\na,b\n"two\n\nlines",1\n\n,\n2,3\n\n'))
+    ((rows, _),) = numbered_batches(file, None, keep_empty=True)
+    assert rows["b"].to_list() == ["1", None, "3"]

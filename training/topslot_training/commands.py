@@ -53,13 +53,15 @@ def inspect(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
+    from topslot_training.report.pages import REPORT
+
     options = {
         name: getattr(args, name) for name in ("method", "conversion_method", "seed", "device", "events", "warm_start")
     }
     trained = api.train(args.logs, _config(args), args.models, promote=not args.no_promote, **options)
     if trained is None:
         return
-    version, report = trained.manifest.version, trained.folder / "report.html"
+    version, report = trained.manifest.version, trained.folder / REPORT
     result = trained.manifest.summary() | {
         "promoted": trained.promoted,
         "objection": trained.objection,

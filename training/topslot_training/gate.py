@@ -72,6 +72,7 @@ def _against_current(current: Scorer, rows: pl.DataFrame, held_out: HeldOut) -> 
     if manifest.fitted_until is None or "time" not in rows:
         return None
     if any(rows.schema.get(feature_column(f.name)) != FEATURE_TYPES[f.kind] for f in manifest.encoder.features):
+        say(f"not compared with the current version {manifest.version}, which needs other features")
         return None
     rows = rows.with_columns(served=held_out.served, plain=held_out.uncalibrated).filter(
         pl.col("time") > manifest.fitted_until

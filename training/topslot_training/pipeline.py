@@ -3,6 +3,7 @@
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version as release
 from pathlib import Path
@@ -64,19 +65,20 @@ def train(
     earlier = Earlier(store.folder(), config, method) if warm_start else None
     with (
         join_team(device) as team,
-        open_logs(logs, events, config) as (files, opened, _),
+        open_logs(logs, events, config) as (files, opened, decisions),
         torch.random.fork_rng([]),
     ):
         after = earlier.manifest.fitted_until if earlier and opened.columns.time else None
         extras = features_only_current_needs(store, config, files) if team.size == 1 else []
         respell = bool(earlier and earlier.encoding.schema.respell)
+        top = earlier.manifest.training["top_position"] if earlier else 1
+        read = partial(Log, files, opened, team, respell=respell, top=1 if decisions else top)
         with ThreadPoolExecutor(1) as pool:
             pool.map(import_module, _SLOW_IMPORTS)
-            log = Log(files, opened, team, respell=respell, after=after, extras=extras)
+            log = read(after=after, extras=extras)
         outcome_log = log
         if after is not None and config.outcome and (hours := config.conversion.window_hours):
-            matured_since = after - 3600 * hours
-            outcome_log = Log(files, opened, team, respell=respell, after=matured_since)
+            outcome_log = read(after=after - 3600 * hours)  # these have matured since
         session = Session(log, seed, place, earlier)
         run = _name_of_run(log, method, conversion_method, seed, earlier and earlier.manifest.version)
         checkpoints = Checkpoints(store.root, run, config.training.checkpoint_seconds, team)
@@ -87,6 +89,7 @@ def train(
             return None
         record["training"] |= {
             "config": config.model_dump(),
+            "top_position": min(top, log.top),
             "warm_start": earlier and earlier.manifest.version,
         }
         say("exporting and verifying")
@@ -124,7 +127,6 @@ def _fit(
         "topslot": release("topslot"),
         "seed": session.job.seed,
         "rows": log.rows,
-        "top_position": log.top,
         "raw_ctrs": session.job.observed_ctrs.tolist(),
         "left_out": dict(log.findings.counts),
         "stages": [{"name": name, **asdict(progress)} for name, progress in session.trainer.stages],

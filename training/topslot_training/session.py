@@ -92,7 +92,10 @@ class Session:
             fitting = pool.submit(fit_encoding, log, earlier.encoding if earlier else None)
             self.evidence = pool.submit(collect_evidence, log, earlier.evidence() if earlier else None).result()
         encoding = fitting.result()
-        curve = decide(log, self.evidence, lambda slots: curve_from_features(log, encoding, slots))
+        if earlier and len(log.views) == 1:  # these rows say nothing about it
+            curve = earlier.manifest.curve
+        else:
+            curve = decide(log, self.evidence, lambda slots: curve_from_features(log, encoding, slots))
         shown = ", ".join(f"{point.examination:.2f}" for point in curve.positions[:8])
         say(f"position curve: {shown}{', ...' * (len(curve.positions) > 8)}. {curve.note}")
         self.job = Job(log, encoding, curve, seed, device, earlier)

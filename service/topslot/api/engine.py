@@ -48,8 +48,8 @@ class Engine:
 
     def score(self, arranged: Arranged) -> Scored:
         request, columns = arranged
-        inputs = self.scorer.encoder.encode(columns) if (size := len(request.ids)) else {}
-        return Scored(request, columns, inputs, self.scorer.run(inputs, size))
+        inputs = self.scorer.encoder.encode(columns)
+        return Scored(request, columns, inputs, self.scorer.run(inputs, len(request.ids)))
 
     def evaluate(self, endpoint: str, body: bytes) -> Scored:
         return self.score(self.arrange(endpoint, body))

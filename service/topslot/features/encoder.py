@@ -87,8 +87,8 @@ class Encoder:
         ]
 
     def encode(self, columns: Columns) -> Arrays:
-        """The graph's inputs. Columns of one side must be equally long, and none may be empty."""
-        return self.assemble(self._fingerprint(columns), columns)
+        """The graph's inputs. Columns of one side must be equally long; for no rows, give no columns."""
+        return self.assemble(self._fingerprint(columns), columns) if columns else {}
 
     def assemble(self, ids: Ids, numbers: Columns) -> Arrays:
         """The same from ids that are already fingerprints, as a log's are once it has been read."""

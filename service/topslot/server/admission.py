@@ -3,6 +3,7 @@
 import asyncio
 from time import perf_counter
 
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope
 
 from topslot.settings import Settings
@@ -53,6 +54,8 @@ class Admission:
         try:
             while True:
                 message = await receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientDisconnect
                 chunks.append(message.get("body", b""))
                 size += len(chunks[-1])
                 self._buffered += len(chunks[-1])

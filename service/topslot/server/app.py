@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import msgspec
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from topslot.api.engine import ENDPOINTS, Engine, Scored
@@ -62,6 +63,9 @@ class App:
             if scope["method"] != "POST":
                 raise Refusal(405, "use POST")
             status, body = 200, await self._answer(endpoint, await self._admission.read_body(scope, receive))
+        except ClientDisconnect:
+            self.tally.counts["abandoned",] += 1
+            return None
         except Refusal as refusal:
             status, body = refusal.status, _encode(Problem(refusal.detail))
             self.tally.counts[("shed",) if type(refusal) is Overloaded else ("errors", endpoint, str(status))] += 1

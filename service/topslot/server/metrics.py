@@ -29,6 +29,7 @@ COUNTERS = {
     "requests": ("Answers given", ["endpoint", "status"]),
     "errors": ("Requests refused or failed, other than shed ones", ["endpoint", "status"]),
     "shed": ("Requests turned away under overload", []),
+    "abandoned": ("Requests whose client had gone before they were read", []),
     "model_loads": ("Versions that a worker loaded", []),
     "model_refusals": ("Versions that a worker refused", []),
     "feature_values": ("Feature values in sampled requests", ["feature"]),

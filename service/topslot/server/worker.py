@@ -12,72 +12,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from topslot.server.app import App
+from topslot.server.connection import Connection
 from topslot.server.logs import logger, start_logging
 from topslot.server.metrics import PUBLISH_SECONDS
 from topslot.server.supervisor import CLOSED, READY
 from topslot.settings import Settings
-
-
-class _OneWrite:
-    """A transport that sends a 200's head together with its body. Each write wakes the client, which is dear."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head = transport, b""
-        self.is_closing = transport.is_closing
-
-    def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(b"HTTP/1.1 200"):
-            self._head = data
-        else:
-            self._transport.write(self._head + data)
-            self._head = b""
-
-    def flush(self) -> None:
-        if self._head:  # the answer to HEAD has no body
-            self.write(b"")
-
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-
-class Connection(HttpToolsProtocol):
-    """Knows since when it has been waiting for the rest of a request, and reports its end."""
-
-    reading_since = math.inf
-    on_close: Callable[[], None]
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._writer = _OneWrite(transport)
-        self.transport = cast(asyncio.Transport, self._writer)
-        # uvicorn would leave a connection open for ever if it never sent a byte
-        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
-
-    def on_response_complete(self) -> None:
-        self._writer.flush()
-        super().on_response_complete()
-
-    def on_message_begin(self) -> None:
-        self.reading_since = time.monotonic()
-        super().on_message_begin()
-
-    def on_message_complete(self) -> None:
-        self.reading_since = math.inf
-        super().on_message_complete()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self.on_close()
 
 
 class Worker(uvicorn.Server):

@@ -97,7 +97,7 @@ def collect_evidence(log: Log, evidence: Evidence | None = None) -> Evidence:
         for (name,), rows in stretch.with_columns(segment=segment).group_by("segment", maintain_order=True):
             evidence.add("randomized", str(name), _randomized(log, rows.filter("randomized"), slots))
             if "ad" in rows:
-                known = evidence.total(["movement"], slots)[:slots, :slots]
+                known = evidence.total(["movement"], max(slots, evidence.slots))[:slots, :slots]
                 evidence.add("movement", str(name), _movement(log, rows.filter(~pl.col("randomized")), known))
     return evidence
 

@@ -35,13 +35,13 @@ FLIP_MODELS: dict[str, Callable[[Floats, Floats, float], Rates]] = {
 }
 
 
-def count_flips(chunks: Iterable[Pages], parts: int = 1) -> pl.DataFrame:
+def count_flips(chunks: Iterable[Pages], parts: int) -> pl.DataFrame:
     """Each unit's events, beside those of the same ads in the other order as `flipped_*`.
 
     Most units are seen once or twice, so they are counted on disk, in parts that keep both orders together.
     """
     spool = regroup(map(_neighbours, chunks), lambda rows: (rows["a"] + rows["b"]).to_numpy() % parts, parts)
-    return pl.concat(map(_in_both_orders, spool)).sort(_UNIT)
+    return pl.concat(_in_both_orders(spool.read(part)) for part in range(parts)).sort(_UNIT)
 
 
 def _neighbours(pages: Pages) -> pl.DataFrame:

@@ -34,12 +34,13 @@ def evaluate(
     scorer = Scorer.load(models, version)
     manifest, trained = scorer.manifest, config_of(scorer)
     given = trained.model_copy(update={"columns": load_config(config).columns}) if config else trained
+    given = given.changed("reading", skip_bad_rows=skip_bad_rows)
     with open_logs(logs, events, given) as (files, opened, decisions):
-        opened = _for_scoring(opened, files, lenient=config is None).changed("reading", skip_bad_rows=skip_bad_rows)
+        opened = _for_scoring(opened, files, lenient=config is None)
         top = 1 if decisions else manifest.training["top_position"]
         log = Log(files, opened, features=manifest.encoder.features, respell=manifest.encoder.respell, top=top)
         result = {"model": scorer.version, "method": manifest.method} | _measure(scorer, log)
-        return result | ({"off_policy": evaluate_policy(scorer, decisions)} if decisions else {})
+        return result | ({"off_policy": evaluate_policy(scorer, decisions, skip_bad_rows)} if decisions else {})
 
 
 def _for_scoring(config: Config, files: list[LogFile], lenient: bool) -> Config:

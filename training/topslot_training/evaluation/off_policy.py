@@ -25,13 +25,15 @@ _NEGLIGIBLE_SHARE = 0.01
 _SLOT_TERMS = ("slots", "weight", "squared_weight", "unsupported", "differing", "explored_clicks")
 
 
-def evaluate_policy(scorer: Scorer, decisions: Decisions) -> dict[str, Any]:
+def evaluate_policy(scorer: Scorer, decisions: Decisions, skip_bad: bool) -> dict[str, Any]:
     engine = Engine(scorer, Settings.model_construct(models=Path(), max_candidates=1 << 30))
     rewards, slots, pages = np.zeros((GROUPS, 3, 2)), np.zeros((GROUPS, len(_SLOT_TERMS))), np.zeros(GROUPS)
     for index, decision in enumerate(decisions):
         try:
             page_rewards, page_slots = _replay(engine, decision)
         except (RequestError, msgspec.MsgspecError) as error:
+            if skip_bad:
+                continue
             raise LogError(f"{decision.place}: this version cannot rank the request: {error}") from error
         rewards[index % GROUPS] += page_rewards
         slots[index % GROUPS] += page_slots

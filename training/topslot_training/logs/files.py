@@ -152,15 +152,13 @@ class LogFile:
                 yield from batch["line"].cast(pl.Binary)
 
     @cached_property
-    def has_blank_lines(self) -> bool:
+    def blank_rows(self) -> pl.Series:
+        """Which of a CSV's rows, counted from 0, are blank lines. Once parsed, they look like `,,,`."""
+        quotes = pl.col("line").str.count_matches('"', literal=True)
         with _reading(self.path):
-            return (
-                not pl.scan_lines(self.path, glob=False)
-                .filter(pl.col("line").str.strip_chars() == "")
-                .head(1)
-                .collect()
-                .is_empty()
-            )
+            lines = pl.scan_lines(self.path, glob=False).slice(self._header[0] + 1)
+            rows = lines.filter((quotes.cum_sum() - quotes) % 2 == 0).with_row_index()
+            return rows.filter(pl.col("line").str.strip_chars() == "").collect()["index"].cast(pl.Int64)
 
     def require(self, names: Sequence[str]) -> None:
         for name in names:

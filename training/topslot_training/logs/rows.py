@@ -74,10 +74,12 @@ class BatchReader:
         return pl.Series(self._joined(text).split(SEPARATOR)[: len(text)], dtype=pl.String)
 
     def key(self, name: str) -> pl.Series:
-        text = self._texts(name, self._batch[name])
+        return self._keys(name, self._texts(name, self._batch[name]))
+
+    def refuse_rounded_ids(self, name: str) -> None:
         if self._file.format == "csv":
-            self.demand(~text.str.contains(_ROUNDED_ID), name, "a whole id: a spreadsheet has rounded it")
-        return self._keys(name, text)
+            rounded = self._batch[name].str.contains(_ROUNDED_ID).fill_null(False)
+            self.demand(~rounded, name, "a whole id: a spreadsheet has rounded it")
 
     def feature(self, feature: Feature) -> pl.Series:
         name, column = feature.name, self._batch[feature.name]
@@ -154,8 +156,9 @@ def numbered_batches(
         if file.format == "csv" and len(file.own_columns) > 1 and batch[:, 1].null_count():
             blank = pl.all_horizontal(pl.nth(range(len(file.own_columns))).str.strip_chars().fill_null("") == "")
             filled = ~batch.select(blank).to_series()
-            if not filled.all() and (not keep_empty or file.has_blank_lines):
-                batch, numbers = batch.filter(filled), numbers.filter(filled)
+            if keep_empty and not filled.all():
+                filled = filled | ~numbers.is_in(file.blank_rows.implode())
+            batch, numbers = batch.filter(filled), numbers.filter(filled)
         yield batch, numbers
 
 
@@ -237,6 +240,8 @@ class RowReader:
             if name := getattr(columns, part):
                 known = features.get(feature_column(name))
                 rows[part] = known if known is not None and known.dtype == pl.UInt64 else reader.key(name)
+        for name in filter(None, (columns.request, columns.ad)):
+            reader.refuse_rounded_ids(name)
         if columns.request:
             reader.demand(rows["request"] != missing_key(columns.request), columns.request, "a request's id")
         return rows

@@ -60,9 +60,10 @@ def numbers(column: pl.Series, decimal_comma: bool = False) -> pl.Series:
         text = text.str.strip_chars().str.to_lowercase()
         if decimal_comma and text.str.contains(r"^-?\d+,\d+(e.*)?$").any():
             text = text.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-        found = text.cast(pl.Float64, strict=False)
-        if found.fill_nan(None).is_in([0.0, 1.0]).all():  # among other numbers, a word is a mistake
-            found = found.fill_null(text.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64))
+        found = text.cast(pl.Float64, strict=False).fill_nan(None)
+        truths = text.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
+        if truths.count() > (~found.is_in([0.0, 1.0])).sum():  # among other numbers, a word is a mistake
+            found = found.fill_null(truths)
     return found.fill_nan(None)
 
 
