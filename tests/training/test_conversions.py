@@ -135,7 +135,7 @@ def test_every_method_survives_a_batch_with_no_clicks(prepared, method):
     for stage in CONVERSION_METHODS[method](task):
         for step in stage.steps:
             step.module.train()
-            step.take(batch, 1000, session.job.team)
+            step.take(batch, 1000, None)
             assert all(parameter.isfinite().all() for parameter in step.module.parameters())
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from topslot_training.fitting.batches import Rows
 from topslot_training.fitting.checkpoints import Checkpoints
+from topslot_training.fitting.exchange import Exchange
 from topslot_training.fitting.step import Step
 from topslot_training.progress import bar, say
 from topslot_training.randomness import stream
@@ -97,6 +98,7 @@ class Trainer:
     def _epoch(self, stage: Stage, state: list[Tensor]) -> None:
         done, started = stage.progress, time.perf_counter()
         order = stream("order", self.seed, done.epoch).permutation(stage.rows.parts).tolist()
+        exchange = Exchange(self.team.size) if self.team.size > 1 else None
         for step in stage.steps:
             step.module.train()
         with bar(f"{stage.name}, epoch {done.epoch + 1}", stage.rows.count) as progress:
@@ -105,7 +107,7 @@ class Trainer:
                 torch.manual_seed(int(random.integers(2**62)))
                 for batch in stage.rows.batches(part, stage.batch_size or self.batch_size, random, self.device):
                     for step in stage.steps:
-                        step.take(batch, self.total_weight, self.team)
+                        step.take(batch, self.total_weight, exchange)
                     progress.update(len(batch) * self.team.size)
                 done.part += 1
                 if self.checkpoints:

@@ -6,11 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from topslot_training.fitting.batches import Batch
+from topslot_training.fitting.exchange import Exchange, Lookups
 from topslot_training.networks.layers import Table
-from topslot_training.team import Team
-
-Change = tuple[int, Tensor, Tensor]
-"""A table's index, the rows looked up in it, and a gradient for each."""
 
 _LAYER_PRECISION = 7.0
 _WARM_UP_STEPS = 30
@@ -37,7 +34,7 @@ class Step:
         self._average = [parameter.detach().clone() for parameter in self._dense]
         self._taken = torch.zeros((), dtype=torch.int64)
 
-    def take(self, batch: Batch, total_weight: float, team: Team) -> None:
+    def take(self, batch: Batch, total_weight: float, exchange: Exchange | None) -> None:
         """`total_weight` is the number of impressions in the whole log, which sets the priors' share."""
         loss = self.loss(batch)
         lookups = [(index, *lookup) for index, table in enumerate(self._tables) for lookup in table.lookups]
@@ -45,12 +42,12 @@ class Step:
         dense = [torch.zeros_like(p) if g is None else g for p, g in zip(self._dense, gradients, strict=False)]
         with torch.no_grad():
             changes = [
-                (index, rows.flatten(), _with_prior(self._tables[index], rows, found, gradient, len(batch)))
+                (index, _with_prior(self._tables[index], rows.flatten(), found, gradient, len(batch)))
                 for (index, rows, found), gradient in zip(lookups, gradients[len(dense) :], strict=True)
                 if gradient is not None
             ]
-            if team.size > 1:
-                dense, changes = _agree(team, dense, changes)
+            if exchange:
+                dense, changes = exchange.agree(dense, changes)
             for parameter, gradient in zip(self._dense, dense, strict=True):
                 parameter.grad = gradient.contiguous()
             self._adam.param_groups[0]["weight_decay"] = _LAYER_PRECISION / total_weight
@@ -59,8 +56,8 @@ class Step:
             self._adam.step()
             self._taken += 1
             torch._foreach_lerp_(self._average, self._dense, (_AVERAGING + 1) / (int(self._taken) + _AVERAGING))
-            for index, rows, lines in changes:
-                _update_rows(self._tables[index], self._squares[index], rows, lines)
+            for index, change in changes:
+                _update_rows(self._tables[index], self._squares[index], change)
         for table in self._tables:
             table.lookups.clear()
 
@@ -88,40 +85,13 @@ class Step:
         return [tensor.detach() for tensor in tensors]
 
 
-def _with_prior(table: Table, rows: Tensor, found: Tensor, gradient: Tensor, batch_size: int) -> Tensor:
-    """One line for each look-up, on the scale of a sum of losses."""
-    prior = found.flatten(0, -2) * table.decay.take(rows.flatten())[:, None]
-    return prior.add_(gradient.flatten(0, -2), alpha=batch_size)
+def _with_prior(table: Table, rows: Tensor, found: Tensor, gradient: Tensor, batch_size: int) -> Lookups:
+    """One gradient for each look-up, on the scale of a sum of losses."""
+    gradients = (found.flatten(0, -2) * table.decay.take(rows)[:, None]).add_(gradient.flatten(0, -2), alpha=batch_size)
+    return Lookups(rows, gradients, torch.linalg.vector_norm(gradients, dim=1).square_().div_(gradients.shape[1]))
 
 
-def _update_rows(table: Table, squares: Tensor, rows: Tensor, gradients: Tensor) -> None:
-    squares.scatter_add_(0, rows, torch.linalg.vector_norm(gradients, dim=1).square_().div_(gradients.shape[1]))
-    gradients *= squares.take(rows).rsqrt_().mul_(-table.rate)[:, None]
-    table.weight.index_add_(0, rows, gradients)
-
-
-def _agree(team: Team, dense: list[Tensor], changes: list[Change]) -> tuple[list[Tensor], list[Change]]:
-    """The ranks' mean gradient for the layers, and all their look-ups, so that every rank makes the same update."""
-    merged = []
-    for index in sorted({change[0] for change in changes}):
-        _, rows, lines = zip(*(change for change in changes if change[0] == index), strict=True)
-        merged.append((index, torch.cat(rows), torch.cat(lines)))
-    counts = dense[0].new_zeros(len(merged), team.size)
-    counts[:, team.rank] = torch.tensor([len(rows) for _, rows, _ in merged])
-    flat = torch.cat([*(gradient.flatten() / team.size for gradient in dense), counts.flatten()])
-    torch.distributed.all_reduce(flat)
-    *parts, shared = flat.split([*(gradient.numel() for gradient in dense), counts.numel()])
-    return [part.view(gradient.shape) for part, gradient in zip(parts, dense, strict=True)], [
-        (index, *_from_all(rows, lines, sizes))
-        for (index, rows, lines), sizes in zip(merged, shared.view_as(counts).long().tolist(), strict=True)
-    ]
-
-
-def _from_all(rows: Tensor, lines: Tensor, counts: list[int]) -> tuple[Tensor, Tensor]:
-    """A look-up travels as its row's number and its gradient in bfloat16."""
-    mine = torch.cat([rows.int()[:, None].view(torch.bfloat16), lines.bfloat16()], 1)
-    mine = nn.functional.pad(mine, (0, mine.shape[1] % 2, 0, max(counts) - len(rows)))
-    everyone = [torch.empty_like(mine) for _ in counts]
-    torch.distributed.all_gather(everyone, mine)
-    joined = torch.cat([part[:count] for part, count in zip(everyone, counts, strict=True)])
-    return joined.view(torch.int32)[:, 0].long(), joined[:, 2 : 2 + lines.shape[1]].float()
+def _update_rows(table: Table, squares: Tensor, lookups: Lookups) -> None:
+    squares.scatter_add_(0, lookups.rows, lookups.squares)
+    rates = squares.take(lookups.rows).rsqrt_().mul_(-table.rate)
+    table.weight.index_add_(0, lookups.rows, lookups.gradients.mul_(rates[:, None]))
