@@ -27,10 +27,7 @@ def run(method):
     train(folder / "log.parquet", config, models, method=method)
     for day in range(DAYS):
         decisions, events = folder / f"decisions/{day}", folder / f"events/{day}.csv"
-        with topslot_server(models, "--explore", 0.02, "--decision-log", decisions, "--workers", 1, core=None) as (
-            url,
-            _,
-        ):
+        with exploring(models, 0.02, decisions) as (url, _):
             played = play(market, market.draw(PAGES), ranker(url), f"day{day}-")
         market.remember(played.pairs, played.clicks)
         played.events.write_csv(events)
@@ -38,6 +35,10 @@ def run(method):
         if day < DAYS - 1:
             refused += not train(folder / "decisions", config, models, method=method, events=folder / "events").promoted
     return regrets, refused, market, folder
+
+
+def exploring(models, share, decisions):
+    return topslot_server(models, "--explore", share, "--decision-log", decisions, "--workers", 1, core=None)
 
 
 def ranker(url):
@@ -54,10 +55,7 @@ def off_policy(market, logging_models, target_models):
     """One more day is logged with a tenth of pages at random, and then replayed by the other loop's version."""
     shutil.rmtree(folder := WORK / "loop-off-policy", ignore_errors=True)
     auctions = market.draw(4 * PAGES)
-    with topslot_server(logging_models, "--explore", 0.1, "--decision-log", folder, "--workers", 1, core=None) as (
-        url,
-        _,
-    ):
+    with exploring(logging_models, 0.1, folder) as (url, _):
         play(market, auctions, ranker(url), "r").events.write_csv(WORK / "loop-events.csv")
     with topslot_server(target_models, "--workers", 1, core=None) as (url, _):
         truth = play(market, auctions, ranker(url), "r").value

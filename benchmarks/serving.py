@@ -28,14 +28,7 @@ def plain_network():
             def __init__(self):
                 super().__init__()
                 self.embeddings = nn.Embedding(sum(counts.values()) + 1, 16)
-                layers = [
-                    nn.Linear(164, 256),
-                    nn.ReLU(),
-                    nn.Linear(256, 128),
-                    nn.ReLU(),
-                    nn.Linear(128, 64),
-                    nn.ReLU(),
-                ]
+                layers = [nn.Linear(164, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU()]
                 self.layers = nn.Sequential(*layers, nn.Linear(64, 1), nn.Sigmoid())
 
             def forward(self, ids, numbers):
@@ -45,11 +38,7 @@ def plain_network():
         example = torch.zeros(3, 10, dtype=torch.int64), torch.zeros(3, 4)
         shapes = [{0: torch.export.Dim.DYNAMIC}] * 2
         torch.onnx.export(Plain().eval(), example, folder / "plain.onnx", dynamic_shapes=shapes, verbose=False)
-        layout = {
-            "context": [*workload.CONTEXT],
-            "candidate": [*workload.CANDIDATE],
-            "numbers": workload.NUMBERS,
-        }
+        layout = {"context": [*workload.CONTEXT], "candidate": [*workload.CANDIDATE], "numbers": workload.NUMBERS}
         (folder / "layout.json").write_text(json.dumps(layout | {"ids": counts}))
     return folder
 
@@ -58,13 +47,7 @@ def peer(name, models, port):
     """Its command, its extra variables, a path that says it is ready, the path that scores, and the body's form."""
     if name.startswith("FastAPI"):
         command = [sys.executable, "-m", "uvicorn", "plain_fastapi:app", "--port", port, "--no-access-log"]
-        return (
-            command,
-            {"PEER_TOPSLOT_MODELS": str(models)} if "graph" in name else {},
-            "/docs",
-            "/score",
-            as_rows,
-        )
+        return (command, {"PEER_TOPSLOT_MODELS": str(models)} if "graph" in name else {}, "/docs", "/score", as_rows)
     if name == "LitServe":
         return (
             [peer_bin("litserve") / "python", HERE / "peers/litserve_app.py", port],
@@ -91,13 +74,7 @@ def peer(name, models, port):
             as_columns,
         )
     (folder := WORK / "mlserver").mkdir(exist_ok=True)
-    settings = {
-        "host": "127.0.0.1",
-        "http_port": port,
-        "grpc_port": free_port(),
-        "parallel_workers": 0,
-        "debug": False,
-    }
+    settings = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port(), "parallel_workers": 0, "debug": False}
     (folder / "settings.json").write_text(json.dumps(settings | {"metrics_endpoint": None, "gzip_enabled": False}))
     (folder / "model-settings.json").write_text(json.dumps({"name": "ctr", "implementation": "mlserver_model.Model"}))
     return (
@@ -123,9 +100,7 @@ def network_alone(models, size):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--peers",
-        nargs="*",
-        default=["MLServer", "FastAPI", "FastAPI on topslot's graph", "LitServe", "BentoML"],
+        "--peers", nargs="*", default=["MLServer", "FastAPI", "FastAPI on topslot's graph", "LitServe", "BentoML"]
     )
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
     parser.add_argument("--rounds", type=int, default=5)

@@ -27,22 +27,12 @@ def main():
     ]
     for fused in (False, True):
         peak, theirs = rival(
-            log=log,
-            categorical=[*workload.CONTEXT, *workload.CANDIDATE],
-            numeric=workload.NUMBERS,
-            fused=fused,
+            log=log, categorical=[*workload.CONTEXT, *workload.CANDIDATE], numeric=workload.NUMBERS, fused=fused
         )
         rates.append(
-            (
-                f"torch-rechub, the epoch, {'fused' if fused else 'default'} Adam",
-                ROWS / theirs["seconds"],
-                peak,
-            )
+            (f"torch-rechub, the epoch, {'fused' if fused else 'default'} Adam", ROWS / theirs["seconds"], peak)
         )
-    show(
-        ["", "Rows a second", "Peak MB"],
-        [[name, f"{rate:,.0f}", f"{peak:,.0f}"] for name, rate, peak in rates],
-    )
+    show(["", "Rows a second", "Peak MB"], [[name, f"{rate:,.0f}", f"{peak:,.0f}"] for name, rate, peak in rates])
     print("Layer widths after pruning:", result["training"]["served_widths"], "\n")
 
     pl.scan_parquet(log).drop("tokens").sink_csv(WORK / "log.csv")
@@ -50,14 +40,7 @@ def main():
     commands = {
         "predict, Parquet to Parquet": ["predict", log, "--models", models, "--out", WORK / "out.parquet"],
         "predict, CSV to CSV": ["predict", WORK / "log.csv", "--models", models, "--out", WORK / "out.csv"],
-        "predict with a list feature": [
-            "predict",
-            log,
-            "--models",
-            with_lists,
-            "--out",
-            WORK / "out.parquet",
-        ],
+        "predict with a list feature": ["predict", log, "--models", with_lists, "--out", WORK / "out.parquet"],
         "evaluate": ["evaluate", log, "--models", models],
     }
     rows = [[name, f"{ROWS / timed([*TOPSLOT, *command])[0]:,.0f} rows a second"] for name, command in commands.items()]
@@ -67,10 +50,7 @@ def main():
     for size in (1, 100):
         calls = [(ads.to_dict(as_series=False), context) for context, ads in workload.requests(size)]
         rows.append(
-            [
-                f"`Scorer.score`, {size} candidates",
-                f"{1e6 * per_call(lambda call: scorer.score(*call), calls):.0f} µs",
-            ]
+            [f"`Scorer.score`, {size} candidates", f"{1e6 * per_call(lambda call: scorer.score(*call), calls):.0f} µs"]
         )
     show(["", ""], rows)
 

@@ -64,14 +64,7 @@ def config(conversions=False, lists=False):
     }
     lines = ["[columns]", *(f'{part} = "{part}"' for part in parts)]
     lines += ["[features]", *(f"{key} = {json.dumps(names)}" for key, names in features.items())]
-    lines += [
-        "[network]",
-        "embedding = 16",
-        "hidden = [256, 128, 64]",
-        "[training]",
-        "epochs = 1",
-        "batch_size = 4096",
-    ]
+    lines += ["[network]", "embedding = 16", "hidden = [256, 128, 64]", "[training]", "epochs = 1", "batch_size = 4096"]
     path.write_text("\n".join(lines))
     return path
 
@@ -88,10 +81,7 @@ def requests(candidates, ids=1_000_000, lists=False):
     count = min(2000, max(200, 50_000 // candidates))
     frame = rows(count * candidates, ids, seed=1).with_columns(bid=(pl.col("price").abs() + 0.1).round(2))
     for part in frame.iter_slices(candidates):
-        yield (
-            part.select(*CONTEXT).row(0, named=True),
-            part.select(*CANDIDATE, *NUMBERS, *["tokens"] * lists, "bid"),
-        )
+        yield (part.select(*CONTEXT).row(0, named=True), part.select(*CANDIDATE, *NUMBERS, *["tokens"] * lists, "bid"))
 
 
 def as_columns(context, ads, bids=False):
@@ -115,12 +105,7 @@ def as_tensors(context, ads, bids=False):
     """The V2 inference protocol, which MLServer speaks."""
     tensors = [
         ("context", "BYTES", [len(CONTEXT)], list(context.values())),
-        (
-            "candidates",
-            "BYTES",
-            [len(CANDIDATE), len(ads)],
-            [value for name in CANDIDATE for value in ads[name]],
-        ),
+        ("candidates", "BYTES", [len(CANDIDATE), len(ads)], [value for name in CANDIDATE for value in ads[name]]),
         ("numbers", "FP32", [len(ads), len(NUMBERS)], ads[NUMBERS].to_numpy().ravel().tolist()),
     ]
     return {"inputs": [dict(zip(["name", "datatype", "shape", "data"], tensor, strict=True)) for tensor in tensors]}

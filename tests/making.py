@@ -47,13 +47,7 @@ def shuffled_log(pages=5000, ads=20, seed=0, curve=CURVE):
     page = np.arange(pages).repeat(slots)
     click = random.random(len(ad)) < rate(ad) * curve[position - 1]
     return pl.DataFrame(
-        {
-            "request": page,
-            "time": 1_700_000_000 + 60 * page,
-            "ad": ad,
-            "position": position,
-            "click": click * 1,
-        }
+        {"request": page, "time": 1_700_000_000 + 60 * page, "ad": ad, "position": position, "click": click * 1}
     )
 
 

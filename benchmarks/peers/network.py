@@ -37,8 +37,6 @@ class Network:
         features = body["candidates"]["features"]
         numbers = np.array([features[name] for name in self.numbers], np.float32).T
         pctr = self.score(
-            [body["context"][name] for name in self.context],
-            [features[name] for name in self.candidate],
-            numbers,
+            [body["context"][name] for name in self.context], [features[name] for name in self.candidate], numbers
         )
         return {"scores": {"id": body["candidates"]["id"], "pctr": pctr.tolist()}}

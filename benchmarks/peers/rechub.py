@@ -77,8 +77,7 @@ def predictions(orders):
 
     torch.manual_seed(0)
     trainer = CTRTrainer(
-        network(orders["model"], sizes, orders["numeric"]),
-        optimizer_params={"lr": 1e-3, "weight_decay": 1e-5},
+        network(orders["model"], sizes, orders["numeric"]), optimizer_params={"lr": 1e-3, "weight_decay": 1e-5}
     )
 
     def predict(frame):

@@ -8,17 +8,7 @@ from typing import Any
 
 from topslot.errors import ConfigError, TopslotError, explain
 
-_TRAINING_PACKAGES = {
-    "jinja2",
-    "matplotlib",
-    "onnx",
-    "onnxscript",
-    "polars",
-    "safetensors",
-    "scipy",
-    "torch",
-    "tqdm",
-}
+_TRAINING_PACKAGES = {"jinja2", "matplotlib", "onnx", "onnxscript", "polars", "safetensors", "scipy", "torch", "tqdm"}
 
 SERVE_OPTIONS = {
     "models": "the folder of model versions",

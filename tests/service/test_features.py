@@ -36,17 +36,7 @@ def test_a_category_is_its_text():
 
 def test_csv_spellings():
     values = ["7.0", "-7.0", "7.05", "v7.0", "007", " a b ", "TRUE", "Truest", "1.0.0"]
-    assert as_in_csv(join(values)).split("\0") == [
-        "7",
-        "-7",
-        "7.05",
-        "v7.0",
-        "007",
-        "a b",
-        "true",
-        "Truest",
-        "1.0.0",
-    ]
+    assert as_in_csv(join(values)).split("\0") == ["7", "-7", "7.05", "v7.0", "007", "a b", "true", "Truest", "1.0.0"]
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 100, 200_000])

@@ -39,11 +39,7 @@ def in_rows(ads):
 
 
 def in_columns(ads):
-    columns = {
-        "id": ads["ad_id"].to_list(),
-        "bid": ads["bid"].to_list(),
-        "features": ads[OWN].to_dict(as_series=False),
-    }
+    columns = {"id": ads["ad_id"].to_list(), "bid": ads["bid"].to_list(), "features": ads[OWN].to_dict(as_series=False)}
     return in_rows(ads) | {"candidates": columns}
 
 
@@ -83,10 +79,7 @@ def test_rank(server, ads, body, trained):
     assert ranked[0]["price"] == pytest.approx(ranked[1]["score"] / ranked[0]["pctr"])
     assert [ad["position_pctr"] / ad["pctr"] for ad in ranked[:4]] == pytest.approx(curve)
     assert [(ad["position"], ad["position_pctr"]) for ad in ranked[4:]] == [(5, None), (6, None)]
-    assert (answer["request_id"], [ad["reason"] for ad in answer["dropped"]]) == (
-        "r1",
-        ["below_reserve", "no_slot"],
-    )
+    assert (answer["request_id"], [ad["reason"] for ad in answer["dropped"]]) == ("r1", ["below_reserve", "no_slot"])
     assert server.post("/rank", json=in_columns(ads)).json() == server.post("/rank", json=in_rows(ads)).json()
 
 
@@ -185,12 +178,7 @@ def test_status_pages(server, trained):
     model = server.get("/model").json()
     assert (model["version"], model["method"]) == (trained.manifest.version, "adversarial")
     assert model["position_ctr"] == pytest.approx(trained.manifest.training["raw_ctrs"][0])
-    assert [server.get(path).status_code for path in ("/healthz", "/readyz", "/docs", "/score")] == [
-        200,
-        200,
-        200,
-        405,
-    ]
+    assert [server.get(path).status_code for path in ("/healthz", "/readyz", "/docs", "/score")] == [200, 200, 200, 405]
     assert server.client.head("/docs").status_code == 200
     for endpoint in ("score", "rank"):
         assert server.post(f"/{endpoint}", json=server.example(endpoint)).status_code == 200

@@ -46,11 +46,7 @@ def test_it_waits_for_a_first_version(models):
     version = (models / "current").read_text()
     (models / "current").unlink()
     with serving(models) as server:
-        assert [server.get(path).status_code for path in ("/healthz", "/readyz", "/openapi.json")] == [
-            200,
-            503,
-            200,
-        ]
+        assert [server.get(path).status_code for path in ("/healthz", "/readyz", "/openapi.json")] == [200, 503, 200]
         assert server.post("/score", json={"candidates": []}).status_code == 503
         (models / "current").write_text(version)
         eventually(lambda: server.get("/readyz").status_code == 200)

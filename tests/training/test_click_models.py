@@ -76,10 +76,7 @@ def test_each_model_recovers_its_parameters(name):
     model = CLICK_MODELS[name](4)
     appeals = fit(model, PageSet(lambda: iter([pages]), 30_000, 4, [torch.arange(12)], 0.2))
     if name == "mixture":  # only the product of merit and attraction is identified
-        probe = (
-            Appeal(attraction.expand(4, 12), attraction),
-            Appeal(appeals.by_pair()[0].expand(4, 12), attraction),
-        )
+        probe = (Appeal(attraction.expand(4, 12), attraction), Appeal(appeals.by_pair()[0].expand(4, 12), attraction))
         torch.testing.assert_close(users.marginal(probe[0]), model.marginal(probe[1]), atol=0.03, rtol=0)
         return
     torch.testing.assert_close(appeals.by_pair()[0], attraction, atol=0.03, rtol=0)

@@ -42,11 +42,8 @@ def test_events_join_once_and_a_torn_line_is_passed_over(market, trained, tmp_pa
     file.write_bytes(file.read_bytes() * 2 + b'{"topslot_decision":1,"request":"caf\xc3')
     stray = pl.DataFrame({"request_id": "unknown", "id": "a", "event": "click"})
     pl.concat([day.events.head(5), stray]).write_ndjson(tmp_path / "late.jsonl")
-    with open_logs(tmp_path / "log", [tmp_path / "log.csv", tmp_path / "late.jsonl"], market_config()) as (
-        files,
-        _,
-        decisions,
-    ):
+    events = [tmp_path / "log.csv", tmp_path / "late.jsonl"]
+    with open_logs(tmp_path / "log", events, market_config()) as (files, _, decisions):
         rows = pl.read_parquet([file.path for file in files])
     clicked = rows.filter("decision:click").select(request_id="decision:request", id="ad_id")
     assert len(rows) == 800 and 0.35 < rows["decision:randomized"].mean() < 0.65

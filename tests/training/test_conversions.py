@@ -80,10 +80,7 @@ def test_propensities():
     assert naive_bayes(clicked, np.array([0.0] * 7 + [1.0]), 0.1) == pytest.approx({0: 0.0625, 1: 0.25})
     floored = Propensities("click model", 0.1)
     assert floored(clicked, np.array([0.01, 0.2])).tolist() == pytest.approx([0.1, 0.2])
-    assert (floored.summary()["share_clipped"], floored.summary()["effective_sample_size"]) == (
-        0.5,
-        pytest.approx(90),
-    )
+    assert (floored.summary()["share_clipped"], floored.summary()["effective_sample_size"]) == (0.5, pytest.approx(90))
 
 
 def cvr(ad):
@@ -99,10 +96,7 @@ def log_with_conversions():
 
 def task_of(frame, column="conversion", **conversion):
     config = config_of(
-        SHUFFLED_COLUMNS | {column: "bought"},
-        categorical=["ad"],
-        training={"epochs": 1},
-        conversion=conversion,
+        SHUFFLED_COLUMNS | {column: "bought"}, categorical=["ad"], training={"epochs": 1}, conversion=conversion
     )
     session = session_of(frame, config)
     return session, Task(

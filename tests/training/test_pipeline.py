@@ -43,10 +43,7 @@ def later(frame):
 def test_a_rival_exports_and_ranks_as_it_predicts(method, saved, tmp_path):
     frame = shuffled_log(1500).with_columns(device=pl.col("request") % 2, words=pl.concat_list(pl.col("ad") % 3, 5))
     config = config_of(
-        SHUFFLED_COLUMNS | {"segment": "device"},
-        categorical=["ad", "device"],
-        lists=["words"],
-        context=["device"],
+        SHUFFLED_COLUMNS | {"segment": "device"}, categorical=["ad", "device"], lists=["words"], context=["device"]
     )
     trained = train(saved(frame), config.changed("training", epochs=2), tmp_path / "m", method=method)
     engine = Engine(Scorer(trained.folder), Settings(models=tmp_path))
@@ -80,10 +77,7 @@ def test_rank_uses_the_curve_of_the_request_s_segment(saved, tmp_path):
     )
     engine = Engine(Scorer(train(saved(pl.concat(parts)), config, tmp_path / "m").folder), Settings(models=tmp_path))
     for device in (1, 2):
-        body = {
-            "context": {"device": device},
-            "candidates": {"id": [0, 1], "bid": [1, 1], "features": {"ad": [0, 1]}},
-        }
+        body = {"context": {"device": device}, "candidates": {"id": [0, 1], "bid": [1, 1], "features": {"ad": [0, 1]}}}
         second = engine.rank(engine.evaluate("rank", json.dumps(body).encode())).ranked[1]
         assert second.position_pctr / second.pctr == pytest.approx(0.6**device, rel=0.15)
 
@@ -133,9 +127,7 @@ def test_the_gate(saved, tmp_path):
     models, frame = tmp_path / "m", later(shuffled_log(4000, seed=1))
     first = train(saved(shuffled_log(4000)), CONFIG, models)
     blind = train(
-        saved(frame.with_columns(noise=pl.col("time") % 7)),
-        config_of(SHUFFLED_COLUMNS, categorical=["noise"]),
-        models,
+        saved(frame.with_columns(noise=pl.col("time") % 7)), config_of(SHUFFLED_COLUMNS, categorical=["noise"]), models
     )
     halved = train(saved(frame.with_columns(pl.col("click") * (pl.col("request") % 2))), CONFIG, models)
     assert "clearly worse" in blind.objection and "calibration jumps" in halved.objection
@@ -211,8 +203,7 @@ def test_two_ranks_with_uneven_shards_end_alike(saved, tmp_path):
     ]
     command = [*launch, tmp_path / "rank.py", tmp_path / "*.parquet", tmp_path / "c.toml", tmp_path / "m"]
     first, second = re.findall(
-        r"weights (\w+)",
-        subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=120).stdout,
+        r"weights (\w+)", subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=120).stdout
     )
     assert first == second and len(ModelStore(tmp_path / "m").versions()) == 1
     np.testing.assert_allclose(Scorer.load(tmp_path / "m").score(ADS)["pctr"], rate(np.arange(20)), atol=0.06)

@@ -53,8 +53,7 @@ def test_a_category_in_a_csv_is_its_text(csv, written, meant):
 
 
 @pytest.mark.parametrize(
-    "values",
-    [[2**53, 2**53 + 1, None], [7.0, 0.5, float("nan"), None], ["7.0", "7", None], [True, False, None]],
+    "values", [[2**53, 2**53 + 1, None], [7.0, 0.5, float("nan"), None], ["7.0", "7", None], [True, False, None]]
 )
 @pytest.mark.parametrize("ending", ["parquet", "jsonl"])
 def test_a_typed_column_reads_as_a_request_would(values, ending, tmp_path):

@@ -42,11 +42,7 @@ class Features(Section):
     max_ids: int = Field(20_000_000, ge=1, le=250_000_000)
 
     def declared(self) -> list[Feature]:
-        kinds: dict[Kind, list[str]] = {
-            "categorical": self.categorical,
-            "numeric": self.numeric,
-            "list": self.lists,
-        }
+        kinds: dict[Kind, list[str]] = {"categorical": self.categorical, "numeric": self.numeric, "list": self.lists}
         return [Feature(name=name, kind=kind, context=name in self.context) for kind in kinds for name in kinds[kind]]
 
 

@@ -66,18 +66,7 @@ def _post(url: str, body: object) -> Any:
 @contextmanager
 def _serving(models: Path) -> Iterator[str]:
     """On a free loopback port, whatever TOPSLOT_* variables are set."""
-    command = [
-        sys.executable,
-        "-m",
-        "topslot",
-        "serve",
-        "--models",
-        str(models),
-        "--port",
-        "0",
-        "--workers",
-        "1",
-    ]
+    command = [sys.executable, "-m", "topslot", "serve", "--models", str(models), "--port", "0", "--workers", "1"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TOPSLOT_")}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
         try:

@@ -108,12 +108,7 @@ class Job:
         return torch.cat([function(batch) for batch in in_order(rows, self.device)]).cpu().numpy()
 
     def stage(
-        self,
-        name: str,
-        steps: list[Step],
-        rows: Rows,
-        held_out: pl.DataFrame,
-        loss: Callable[[Batch], Tensor],
+        self, name: str, steps: list[Step], rows: Rows, held_out: pl.DataFrame, loss: Callable[[Batch], Tensor]
     ) -> Stage:
         """As many epochs as the config says, or else until `loss`, given by row, stops falling on held-out rows."""
         if not self.searches or not len(held_out):

@@ -32,11 +32,7 @@ def probe_columns(job: Job) -> dict[str, list[Any]]:
             numbers = job.log.sample[feature_column(feature.name)].to_numpy()
             numbers = numbers[np.isfinite(numbers)]
             levels = [0.5, 0.75, *np.linspace(0.02, 0.98, _TYPICAL - 2)]
-            return [
-                *np.quantile(numbers if len(numbers) else [0.0], levels, method="nearest").tolist(),
-                1e30,
-                None,
-            ]
+            return [*np.quantile(numbers if len(numbers) else [0.0], levels, method="nearest").tolist(), 1e30, None]
         column = batch[feature.name]
         if feature.kind == "list":
             column = values.lists(column).explode(empty_as_null=True)

@@ -18,20 +18,12 @@ from topslot.scorer import fill_in
 Id = str | int
 Money = Annotated[float, Meta(ge=0, le=1e300)]
 Category = str | int | float | bool | None
-VALUE_TYPES: dict[str, Any] = {
-    "categorical": Category,
-    "numeric": float | None,
-    "list": list[Category] | None,
-}
+VALUE_TYPES: dict[str, Any] = {"categorical": Category, "numeric": float | None, "list": list[Category] | None}
 
 Key = tuple[str, Any] | tuple[str, Any, Any]
 """A key's name, its type and, unless it is required, its default."""
 
-BID_KEYS: list[Key] = [
-    ("bid", Money),
-    ("bid_type", Literal["cpc", "cpa"], "cpc"),
-    ("advertiser", Id | None, None),
-]
+BID_KEYS: list[Key] = [("bid", Money), ("bid_type", Literal["cpc", "cpa"], "cpc"), ("advertiser", Id | None, None)]
 AUCTION_KEYS: list[Key] = [
     ("request_id", Id | None, None),
     ("slots", Annotated[int, Meta(ge=0)] | None, None),
@@ -96,8 +88,7 @@ def request_type(endpoint: str, features: list[Feature], max_candidates: int) ->
     prefix = endpoint.title()
     row = _struct(prefix + "Candidate", [("id", Id), ("features", values, field(default_factory=values)), *bids])
     columns = _struct(
-        prefix + "Columns",
-        [("id", many(Id)), ("features", arrays, field(default_factory=arrays)), *bid_columns],
+        prefix + "Columns", [("id", many(Id)), ("features", arrays, field(default_factory=arrays)), *bid_columns]
     )
     context = ("context", values, field(default_factory=values))
     return _struct(prefix + "Request", [context, ("candidates", many(row) | columns), *auction])

@@ -24,11 +24,7 @@ from topslot.settings import Settings
 _PATHS = {f"/{name}": name for name in ENDPOINTS}
 _OPEN_PATHS = {"/healthz", "/readyz"}
 _JSON = (b"content-type", b"application/json")
-_EXTRA_HEADERS = {
-    401: [(b"www-authenticate", b"Bearer")],
-    405: [(b"allow", b"POST")],
-    503: [(b"retry-after", b"1")],
-}
+_EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 405: [(b"allow", b"POST")], 503: [(b"retry-after", b"1")]}
 _SAMPLING_SHARE = 0.01
 _SAMPLING_BURST_SECONDS = 0.02
 

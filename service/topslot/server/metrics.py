@@ -46,11 +46,7 @@ HISTOGRAMS: dict[str, tuple[str, list[str], list[float]]] = {
         [1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1],
     ),
     "candidates": ("Candidates in a request", ["endpoint"], [0, 1, 3, 10, 30, 100, 300, 1000, 3000, 10000]),
-    "pctr": (
-        "pctr in sampled requests",
-        [],
-        [1e-4, 3e-4, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5],
-    ),
+    "pctr": ("pctr in sampled requests", [], [1e-4, 3e-4, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5]),
     "shadow_pctr_ratio": ("The shadow version's pctr over the current version's", [], _RATIOS),
 }
 

@@ -52,16 +52,7 @@ class Manifest(Record):
 
     def summary(self) -> dict[str, Any]:
         """What /model and `topslot models list` show."""
-        shown = {
-            "version",
-            "created",
-            "method",
-            "conversion_method",
-            "outputs",
-            "curve",
-            "metrics",
-            "training",
-        }
+        shown = {"version", "created", "method", "conversion_method", "outputs", "curve", "metrics", "training"}
         return self.model_dump(mode="json", include=shown) | {
             "features": [f.model_dump(exclude={"scaling"}) for f in self.encoder.features],
             "position_ctr": self.position_ctrs[0],

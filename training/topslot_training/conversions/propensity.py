@@ -60,12 +60,7 @@ class Propensities:
         if self.by_outcome:
             chance = np.interp(rows["outcome"].to_numpy(), list(self.by_outcome), list(self.by_outcome.values()))
         seen, floored = (rows["weight"] * rows["label"]).to_numpy().astype(float), chance.clip(self.floor, 1)
-        self._sums += [
-            seen.sum(),
-            seen @ (chance < self.floor),
-            seen @ (1 / floored),
-            seen @ (1 / floored**2),
-        ]
+        self._sums += [seen.sum(), seen @ (chance < self.floor), seen @ (1 / floored), seen @ (1 / floored**2)]
         return floored.astype(np.float32)
 
     def summary(self) -> dict[str, Any]:

@@ -73,18 +73,7 @@ def collect_evidence(log: Log, evidence: Evidence | None = None) -> Evidence:
     evidence, slots = evidence or Evidence(), len(log.views)
     if slots == 1:
         return evidence
-    wanted = [
-        "label",
-        "weight",
-        "stands_for",
-        "position",
-        "randomized",
-        "time",
-        "request",
-        "ad",
-        "query",
-        "segment",
-    ]
+    wanted = ["label", "weight", "stands_for", "position", "randomized", "time", "request", "ad", "query", "segment"]
     columns = [name for name in wanted if name in log.sample]
     named = []
     if "segment" in log.sample:

@@ -38,11 +38,7 @@ class PagedLog:
         )
         self._training, self._held_out = Spool(), Spool()
         for part, rows in enumerate(
-            regroup(
-                slim,
-                lambda rows: (rows["request"].to_numpy() >> np.uint64(32)).astype(np.int64) % parts,
-                parts,
-            )
+            regroup(slim, lambda rows: (rows["request"].to_numpy() >> np.uint64(32)).astype(np.int64) % parts, parts)
         ):
             pages = self._paginate(rows.sort("request"), log)
             held_out = pl.col("request") // 1024 % _HELD_OUT_EVERY == 0

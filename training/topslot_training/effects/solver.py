@@ -87,12 +87,7 @@ class Design:
 
 
 def fit(
-    design: Design,
-    rows: Observations,
-    prior: Floats,
-    start: Floats | None = None,
-    rounds: int = 2,
-    steps: int = 12,
+    design: Design, rows: Observations, prior: Floats, start: Floats | None = None, rounds: int = 2, steps: int = 12
 ) -> tuple[Floats, Floats]:
     """The most probable weights under zero-mean priors of these precisions, and each row's information."""
     weights = np.zeros(design.size, np.float32) if start is None else start
@@ -136,9 +131,7 @@ def fit_with_variances(
             own = design.back(information, squared=True)
             alone = np.bincount(groups, own / (own + prior), len(sizes))
             determined = np.where(
-                sizes < _FEW_WEIGHTS,
-                alone,
-                np.bincount(groups, echo * noise, len(sizes)).clip(0.2 * alone, alone),
+                sizes < _FEW_WEIGHTS, alone, np.bincount(groups, echo * noise, len(sizes)).clip(0.2 * alone, alone)
             )
             variances = (np.bincount(groups, weights**2, len(sizes)) + _PRIOR_VARIANCE) / (determined + 1)
     assert weights is not None

@@ -43,11 +43,7 @@ def compare(
             done = len(session.trainer.stages)
             fit, held_out = session.fit_clicks(method)
             cards[method] = held_out.scorecards()
-            entry = {
-                "method": method,
-                **cards[method].summary(),
-                **_differences(cards[method], cards[methods[0]]),
-            }
+            entry = {"method": method, **cards[method].summary(), **_differences(cards[method], cards[methods[0]])}
             entry |= fit.notes | {"stages": [{"name": n, **asdict(p)} for n, p in session.trainer.stages[done:]]}
             table.append(entry | {"leakage": session.trainer.follow(probe_leakage(job, fit.network, fit.held_out))})
             if config.outcome and method == methods[0]:
@@ -59,11 +55,7 @@ def compare(
         "raw_ctrs": job.observed_ctrs.tolist(),
         "methods": table,
         "conversion_methods": [
-            {
-                "method": name,
-                **card.summary(),
-                "difference": interval(robust[name] - next(iter(robust.values()))),
-            }
+            {"method": name, **card.summary(), "difference": interval(robust[name] - next(iter(robust.values())))}
             for name, card in outcomes.items()
         ],
         "verdict": _verdict(cards),

@@ -74,14 +74,7 @@ class Step:
                 moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
                 self._adam.state[parameter] = {"step": parameter.new_zeros(()), **moments}
         adam = [tensor for parameter in self._dense for _, tensor in sorted(self._adam.state[parameter].items())]
-        tensors = [
-            *self._dense,
-            *(t.weight for t in self._tables),
-            *adam,
-            *self._squares,
-            *self._average,
-            self._taken,
-        ]
+        tensors = [*self._dense, *(t.weight for t in self._tables), *adam, *self._squares, *self._average, self._taken]
         return [tensor.detach() for tensor in tensors]
 
 

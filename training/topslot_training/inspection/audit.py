@@ -35,11 +35,7 @@ def inspect(
         if config
         else guess_columns(profiles, set.intersection(*(set(f.columns) for f in files)))
     )
-    result = {
-        "files": [f.path for f in files],
-        "rows": max(p.rows for p in profiles.values()),
-        "clicks": None,
-    }
+    result = {"files": [f.path for f in files], "rows": max(p.rows for p in profiles.values()), "clicks": None}
     result |= {"time_span": None, "positions": []}
     findings = _column_findings(profiles) + _repeats(files, None, "rows repeat an earlier row exactly")
     if "click" in guess.parts:
@@ -57,13 +53,7 @@ def inspect(
     if write_config:
         _write_new(Path(write_config), guess.toml())
     columns = [
-        {
-            "name": name,
-            "part": _part(guess, name),
-            "distinct": p.distinct,
-            "gaps": p.gaps,
-            "examples": p.examples,
-        }
+        {"name": name, "part": _part(guess, name), "distinct": p.distinct, "gaps": p.gaps, "examples": p.examples}
         for name, p in profiles.items()
     ]
     return result | {"columns": columns, "findings": findings}

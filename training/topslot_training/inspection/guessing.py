@@ -17,10 +17,7 @@ _NAMES = {  # the surer patterns first
         r"(ad_|slot_|display_)?(position|pos)(_index|_number|_no)?",
         r"(ad_)?(slot|rank)(_index|_number|_no)?",
     ],
-    "request": [
-        r"(request|req|auction|srch|search|serp|display|page_?view)(_?id)?",
-        r"(page|impression|session)_?id",
-    ],
+    "request": [r"(request|req|auction|srch|search|serp|display|page_?view)(_?id)?", r"(page|impression|session)_?id"],
     "time": [
         r"(event_|request_|log_|impression_)?(time_?stamp|date_?time|time|ts)(_ms|_s|_utc)?",
         "created_at|date|day|dt",

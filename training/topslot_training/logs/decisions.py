@@ -162,14 +162,7 @@ def _winners(decisions: Decisions, config: Config) -> Iterator[pl.DataFrame]:
                 request.features[n][index[winner.id]] if n in request.features else request.context.get(n)
                 for n in names
             )
-            page = (
-                click,
-                winner.position,
-                text_of(response.request_id),
-                time,
-                response.randomized is True,
-                conversion,
-            )
+            page = (click, winner.position, text_of(response.request_id), time, response.randomized is True, conversion)
             rows.append([*(spell(value) for spell, value in zip(spellers, own, strict=True)), *page])
         if len(rows) >= BATCH_ROWS:
             yield pl.DataFrame(rows, schema, orient="row")

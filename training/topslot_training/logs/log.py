@@ -84,11 +84,7 @@ class Log:
                         rows = rows.filter(pl.col("time") > after)
                     rows = rows if by_file else team.deal(rows)
                     draws = random.integers(0, 2**64, len(rows), np.uint64)
-                    defaults = {
-                        "position": pl.lit(1, pl.Int16),
-                        "randomized": pl.lit(False),
-                        "request": pl.lit(draws),
-                    }
+                    defaults = {"position": pl.lit(1, pl.Int16), "randomized": pl.lit(False), "request": pl.lit(draws)}
                     yield rows.with_columns(draw=draws, **{k: v for k, v in defaults.items() if k not in rows})
         if not by_file and not team.leads:  # the leader has counted the same rows
             self.findings.counts.clear()

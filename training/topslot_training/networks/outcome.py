@@ -56,10 +56,7 @@ class Servable(nn.Module):
     """The exported graph. It has no Bias net."""
 
     def __init__(
-        self,
-        click: ClickNetwork,
-        tower: OutcomeTower | None = None,
-        grades: tuple[float, float] | None = None,
+        self, click: ClickNetwork, tower: OutcomeTower | None = None, grades: tuple[float, float] | None = None
     ) -> None:
         super().__init__()
         self.click, self.tower, self.grades = click, tower, grades

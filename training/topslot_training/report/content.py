@@ -144,10 +144,7 @@ def evaluation(result: Result) -> list[Block]:
         *_counts(result["left_out"]),
     ]
     if policy := result.get("off_policy"):
-        kinds = {
-            "logged": "as logged",
-            **{name: _ESTIMATORS[name] for name in ("ips", "snips", "doubly_robust")},
-        }
+        kinds = {"logged": "as logged", **{name: _ESTIMATORS[name] for name in ("ips", "snips", "doubly_robust")}}
         rows = ([name, *(policy[f"{name}_per_page"][kind] for kind in kinds)] for name in ("clicks", "value"))
         blocks += table(f"Had this version ranked these {policy['pages']:,} pages", ["per page", *kinds.values()], rows)
         blocks += [policy["warning"]] if policy["warning"] else []
@@ -162,9 +159,7 @@ def comparison(result: Result) -> list[Block]:
         gaps = ([name, *gap.values()] for name, e in list(methods.items())[1:] if (gap := e["difference"][key]))
         blocks += _quality(f"Held-out {kind} rows", cards)
         blocks += table(
-            f"The same less {next(iter(methods))}'s, with paired 95% intervals",
-            ["", *_MEASURES.values()],
-            gaps,
+            f"The same less {next(iter(methods))}'s, with paired 95% intervals", ["", *_MEASURES.values()], gaps
         )
         blocks += _calibration("position", cards, kind) + _calibration("decile", cards, kind)
     leaks = ([name, entry["leakage"]] for name, entry in methods.items())

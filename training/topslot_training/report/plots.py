@@ -31,10 +31,7 @@ class Plots:
 
     @contextmanager
     def _axes(self, title: str, x: str, y: str, whole_x: bool = False) -> Iterator[Axes]:
-        with (
-            matplotlib.rc_context(_STYLE),
-            warnings.catch_warnings(action="ignore"),
-        ):  # the browser has the fonts
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # the browser has the fonts
             figure = Figure(figsize=(5, 3.3))
             axes = figure.add_axes((0.15, 0.15, 0.82, 0.75), title=title, xlabel=x, ylabel=y)
             if whole_x:
@@ -43,9 +40,7 @@ class Plots:
             if axes.get_legend_handles_labels()[0]:
                 axes.legend()
             figure.savefig(
-                svg := io.StringIO(),
-                format="svg",
-                metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
+                svg := io.StringIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
             )
         self.svgs.append(svg.getvalue()[svg.getvalue().index("<svg") :])
 
@@ -70,11 +65,7 @@ class Plots:
         with self._axes(f"Calibration on {kind} rows", "predicted CTR, by decile", "observed CTR") as axes:
             for name, entries in deciles.items():
                 axes.plot(
-                    [e["predicted"] for e in entries],
-                    [e["observed"] for e in entries],
-                    "o-",
-                    label=name,
-                    markersize=3,
+                    [e["predicted"] for e in entries], [e["observed"] for e in entries], "o-", label=name, markersize=3
                 )
             axes.axline((0, 0), slope=1, color="grey", linewidth=0.7)
 

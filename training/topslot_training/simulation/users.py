@@ -10,10 +10,7 @@ def make_users(name: str, slots: int, decay: float) -> ClickModel:
     log_curve = -decay * torch.arange(1.0, slots + 1).log() * (1 - 0.3 / torch.arange(1.0, slots + 1))
     distance = torch.arange(slots)[:, None] - torch.arange(slots) + 1.0  # from the last click
     habits: dict[str, dict[str, torch.Tensor]] = {
-        "mixture": {
-            "by_merit": torch.tensor(0.6).logit(),
-            "blind": (0.4 * (3 * log_curve).exp()).logit()[:, None],
-        },
+        "mixture": {"by_merit": torch.tensor(0.6).logit(), "blind": (0.4 * (3 * log_curve).exp()).logit()[:, None]},
         "examination": {"log_examination": log_curve[1:, None]},
         "logistic": {"shift": log_curve[1:, None]},
         "dcm": {"resumes": torch.linspace(0.6, 0.2, slots).logit()[:, None]},
