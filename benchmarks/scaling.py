@@ -1,12 +1,12 @@
-"""Memory against rows, two ranks in two network namespaces (as root), S3 on loopback, and tables over 2 GB."""
+"""Memory against rows, two ranks in two network namespaces (as root), and tables over 2 GB."""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import polars as pl
 
 import workload
@@ -14,11 +14,9 @@ from harness import (
     TOPSLOT,
     WORK,
     epoch_rate,
-    free_port,
     load,
     on_core,
     run_parts,
-    running,
     show,
     timed,
     topslot_server,
@@ -65,6 +63,9 @@ def ranks():
     )
     _, alone_seconds, _, alone = train(log, config, launcher=on_core(0, TOPSLOT))
 
+    with ThreadPoolExecutor(2) as pool:
+        apart = list(pool.map(lambda core: train(log, config, launcher=on_core(core, TOPSLOT))[3], (0, 1)))
+
     def ip(*words):
         subprocess.run(["ip", *map(str, words)], check=True)
 
@@ -100,48 +101,8 @@ def ranks():
         [name, f"{epoch_rate(result):,.0f}", f"{took:.0f}", f"{result['metrics']['log_loss']:.5f}"]
         for name, (result, took) in runs.items()
     ]
+    rows.append(["two separate runs at once: the limit", f"{sum(map(epoch_rate, apart)):,.0f}", "", ""])
     show(["", "Rows a second in the epoch", "Whole command, s", "Held-out log loss"], rows)
-
-
-def s3():
-    """Needs SeaweedFS's `weed` on the PATH."""
-    shutil.rmtree(folder := WORK / "seaweed", ignore_errors=True)
-    folder.mkdir()
-    keys = {"accessKey": "benchmark", "secretKey": "benchmark"}
-    identities = [{"name": "user", "credentials": [keys], "actions": ["Admin", "Read", "List", "Write"]}]
-    (folder / "s3.json").write_text(json.dumps({"identities": identities}))
-    ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
-    options = [
-        f"-{name}.port{kind}={port if not kind else free_port()}"
-        for name, port in ports.items()
-        for kind in ("", ".grpc")
-    ]
-    command = [
-        "weed",
-        "server",
-        "-s3",
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        "-master.telemetry=false",
-        f"-dir={folder}",
-        f"-s3.config={folder}/s3.json",
-        *options,
-    ]
-    with running(command, f"http://127.0.0.1:{ports['s3']}/status", cwd=folder):
-        for day in range(2):
-            rows = workload.rows(40_000, 1000, start=40_000 * day).drop("tokens")
-            rows.write_parquet(folder / "part.parquet") if day else rows.write_csv(folder / "part.csv")
-            name = "part.parquet" if day else "part.csv"
-            address = f"http://127.0.0.1:{ports['filer']}/buckets/clicks/log/day={day}/{name}"
-            httpx.put(address, content=(folder / name).read_bytes(), trust_env=False, timeout=60).raise_for_status()
-        os.environ.update(
-            AWS_ENDPOINT_URL=f"http://127.0.0.1:{ports['s3']}",
-            AWS_ACCESS_KEY_ID=keys["accessKey"],
-            AWS_SECRET_ACCESS_KEY=keys["secretKey"],
-            AWS_REGION="us-east-1",
-            AWS_ALLOW_HTTP="true",
-        )
-        print("Rows trained from S3:", train("s3://clicks/log", workload.config())[3]["training"]["rows"], "\n")
 
 
 def large_tables():
@@ -157,4 +118,4 @@ def large_tables():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, memory, fifty_million, ranks, s3, large_tables)
+    run_parts(__doc__, memory, fifty_million, ranks, large_tables)
