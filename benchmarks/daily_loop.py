@@ -2,8 +2,13 @@
 
 import http.client
 import shutil
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
 
 import matplotlib.pyplot as plt
+import numpy as np
+import torch
 
 from harness import HERE, WORK, show, topslot_server
 from topslot_training import evaluate, train
@@ -13,13 +18,16 @@ from topslot_training.simulation.serving import play
 from topslot_training.simulation.settings import MarketSettings
 
 DAYS, PAGES = 10, 5000
-START = MarketSettings(pages=PAGES, days=1, keywords=100, random_share=0, seed=501)
+START = MarketSettings(pages=PAGES, days=1, keywords=100, random_share=0)
+SEEDS = (501, 502)
+METHODS = ("adversarial", "naive", "position-feature")
 
 
-def run(method):
-    """Each day's regret, how many versions were not promoted, the market and the folder."""
-    shutil.rmtree(folder := WORK / f"loop-{method}", ignore_errors=True)
-    simulation = simulate(START)
+def run(method, seed):
+    """Each day's regret, and how many versions were not promoted."""
+    shutil.rmtree(folder := WORK / f"loop-{method}-{seed}", ignore_errors=True)
+    torch.set_num_threads(1)
+    simulation = simulate(replace(START, seed=seed))
     simulation.write(folder)
     market, models, regrets, refused = simulation.market, folder / "models", [], 0
     config = load_config(folder / "config.toml").changed("columns", conversion=None)
@@ -34,7 +42,7 @@ def run(method):
         regrets.append(1 - played.value / played.best_value)
         if day < DAYS - 1:
             refused += not train(folder / "decisions", config, models, method=method, events=folder / "events").promoted
-    return regrets, refused, market, folder
+    return regrets, refused
 
 
 def exploring(models, share, decisions):
@@ -67,25 +75,23 @@ def off_policy(market, logging_models, target_models):
 
 
 def main():
-    runs = {method: run(method) for method in ("adversarial", "naive", "position-feature")}
-    rows = [
-        [f"`{method}`", f"{regrets[0]:.2%}", f"{regrets[-1]:.2%}", refused]
-        for method, (regrets, refused, *_) in runs.items()
-    ]
-    show(["Method", "Regret on day 1", f"On day {DAYS}", "Versions not promoted"], rows)
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        pending = {method: [pool.submit(run, method, seed) for seed in SEEDS] for method in METHODS}
     figure, axes = plt.subplots(figsize=(6.4, 3.4), layout="constrained")
-    for method, (regrets, *_) in runs.items():
-        axes.plot(
-            range(1, DAYS + 1),
-            [100 * r for r in regrets],
-            "o-",
-            label="topslot's default" if method == "adversarial" else method,
-        )
+    rows = []
+    for method, runs in pending.items():
+        regrets, refused = map(np.array, zip(*(run.result() for run in runs), strict=True))
+        cells = (" / ".join(f"{value:.2%}" for value in values) for values in (regrets.mean(1), regrets[:, -1]))
+        rows.append([f"`{method}`", *cells, refused.sum()])
+        label = "topslot's default" if method == "adversarial" else method
+        axes.plot(range(1, DAYS + 1), 100 * regrets.mean(0), "o-", label=label)
+    show(["Method", "Mean regret", f"On day {DAYS}", "Versions not promoted"], rows)
     axes.set(xlabel="day", ylabel="auction value lost, %", title="Retraining daily on the service's own log", ylim=0)
     axes.legend(frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(HERE.parent / "docs/daily-loop.png", dpi=110)
-    off_policy(runs["naive"][2], runs["naive"][3] / "models", runs["adversarial"][3] / "models")
+    logging, target = (WORK / f"loop-{method}-{SEEDS[0]}/models" for method in ("naive", "adversarial"))
+    off_policy(simulate(replace(START, seed=SEEDS[0])).market, logging, target)
 
 
 if __name__ == "__main__":

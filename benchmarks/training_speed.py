@@ -19,21 +19,22 @@ def per_call(work, calls):
 
 
 def main():
-    log = workload.log(ROWS)
-    models, seconds, megabytes, result = train(log, workload.config())
-    rates = [
-        ("topslot, the epoch", epoch_rate(result), megabytes),
-        ("topslot, the whole command", ROWS / seconds, megabytes),
+    log, ours, theirs = workload.log(ROWS), [], []
+    for fused in (False, True):  # in turns, since the host's speed drifts
+        ours.append(train(log, workload.config()))
+        features = {"categorical": [*workload.CONTEXT, *workload.CANDIDATE], "numeric": workload.NUMBERS}
+        peak, found = rival(log=log, fused=fused, **features)
+        name = f"torch-rechub, the epoch, {'fused' if fused else 'default'} Adam"
+        theirs.append([name, f"{ROWS / found['seconds']:,.0f}", f"{peak:,.0f}"])
+    ours.append(train(log, workload.config()))
+    (models, *_), seconds, megabytes, results = zip(*ours, strict=True)
+    rates = {"the epoch": map(epoch_rate, results), "the whole command": (ROWS / took for took in seconds)}
+    rows = [
+        [f"topslot, {name}", "{1:,.0f} ({0:,.0f} to {2:,.0f})".format(*sorted(three)), f"{max(megabytes):,.0f}"]
+        for name, three in rates.items()
     ]
-    for fused in (False, True):
-        peak, theirs = rival(
-            log=log, categorical=[*workload.CONTEXT, *workload.CANDIDATE], numeric=workload.NUMBERS, fused=fused
-        )
-        rates.append(
-            (f"torch-rechub, the epoch, {'fused' if fused else 'default'} Adam", ROWS / theirs["seconds"], peak)
-        )
-    show(["", "Rows a second", "Peak MB"], [[name, f"{rate:,.0f}", f"{peak:,.0f}"] for name, rate, peak in rates])
-    print("Layer widths after pruning:", result["training"]["served_widths"], "\n")
+    show(["", "Rows a second", "Peak MB"], rows + theirs)
+    print("Layer widths after pruning:", results[0]["training"]["served_widths"], "\n")
 
     pl.scan_parquet(log).drop("tokens").sink_csv(WORK / "log.csv")
     with_lists = workload.model(1_000_000, lists=True)

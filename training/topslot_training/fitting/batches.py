@@ -93,11 +93,12 @@ class Rows:
         self._sizes = team.sum(np.array([self._spool.sizes[part] for part in range(self.parts)]))
         self.count = int(self._sizes.sum())
 
-    def batches(self, part: int, size: int, random: np.random.Generator, device: torch.device) -> Iterator[Batch]:
-        """One part, shuffled. All ranks get the same number of batches, and the last takes what is left."""
+    def batches(self, part: int, size: int, random: np.random.Generator, device: torch.device) -> list[Batch]:
+        """One part, shuffled. All ranks get the same number of batches, and the last takes what is left.
+
+        They are made all at once, since steps run faster with nothing in between.
+        """
         rows = self._spool.read(part)
         rows = rows[random.permutation(len(rows))]
         steps = max(round(self._sizes[part] / (size * self._team.size)), min(self._sizes[part], 1))
-        for start in range(0, steps * size, size):
-            last = start == (steps - 1) * size
-            yield Batch.of(rows.slice(start, None if last else size), device)
+        return [Batch.of(rows.slice(step * size, size if step < steps - 1 else None), device) for step in range(steps)]
