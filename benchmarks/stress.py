@@ -55,8 +55,9 @@ def swaps():
     shutil.rmtree(models := WORK / "swapping", ignore_errors=True)
     store = ModelStore(shutil.copytree(workload.model(), models))
     versions = [store.current(), shutil.copytree(store.folder(), models / "copy").name]
+    os.sync()  # or the first promotion would write these copies out
     with topslot_server(models) as (url, server):
-        usual = load(f"{url}/score", bodies(as_columns, 100), 5)
+        usual = load(f"{url}/score", bodies(as_columns, 100), 15)
         rows = [["before", 0, f"{usual['p99']:.1f}", footprint(server)]]
         for count in (20, 30):
             wrk = start_load(f"{url}/score", bodies(as_columns, 100), count * 3 // 4)
@@ -177,7 +178,7 @@ def rank_rates(variants, size=100):
             )
             for name, (models, options, shape) in variants.items()
         }
-        rates = {name: found["rate"] for name, found in in_turns(targets).items()}
+        rates = {name: found["rate"] for name, found in in_turns(targets, rounds=9).items()}
     first = next(iter(rates.values()))
     show(
         [f"/rank, {size:,} candidates", "Requests a second", "Of the first"],

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import math
+import os
 import signal
 import socket
 import sys
@@ -22,6 +23,8 @@ from topslot.server.logs import logger, start_logging
 from topslot.server.metrics import PUBLISH_SECONDS
 from topslot.server.supervisor import CLOSED, READY
 from topslot.settings import Settings
+
+_BACKGROUND_NICENESS = 6
 
 
 class Worker(uvicorn.Server):
@@ -93,6 +96,8 @@ def _repeat(job: Callable[[], None], stop: threading.Event) -> threading.Thread:
     """Run a job every little while on its own thread, and once more at the end."""
 
     def run() -> None:
+        if sys.platform == "linux":  # where this applies to one thread. Verifying a version then slows answers little.
+            os.nice(_BACKGROUND_NICENESS)
         stopping = False
         while not stopping:
             stopping = stop.wait(PUBLISH_SECONDS)
