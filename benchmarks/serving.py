@@ -47,7 +47,7 @@ def peer(name, models, port):
     """Its command, its extra variables, a path that says it is ready, the path that scores, and the body's form."""
     if name.startswith("FastAPI"):
         command = [sys.executable, "-m", "uvicorn", "plain_fastapi:app", "--port", port, "--no-access-log"]
-        return (command, {"PEER_TOPSLOT_MODELS": str(models)} if "graph" in name else {}, "/docs", "/score", as_rows)
+        return command, {"PEER_TOPSLOT_MODELS": str(models)} if "graph" in name else {}, "/docs", "/score", as_rows
     if name == "LitServe":
         return (
             [peer_bin("litserve") / "python", HERE / "peers/litserve_app.py", port],

@@ -28,7 +28,7 @@ def test_squared_covariance_by_hand():
 def test_the_spread_of_effects_is_recovered():
     random = np.random.default_rng(0)
     ids = np.column_stack([random.integers(500, size=100_000), 500 + random.integers(500, size=100_000)])
-    effects, x = (np.append(random.normal(0, 0.6, 500), random.normal(0, 0.2, 500)), random.normal(size=(100_000, 1)))
+    effects, x = np.append(random.normal(0, 0.6, 500), random.normal(0, 0.2, 500)), random.normal(size=(100_000, 1))
     label = random.random(100_000) < 1 / (1 + np.exp(1.5 - effects[ids].sum(1) - 0.4 * x[:, 0]))
     found = regress(ids, x, Observations(label.astype(np.float32), np.ones(100_000, np.float32)))
     np.testing.assert_allclose([*np.sqrt(found.variances), *found.slopes], [0.6, 0.2, 0.4], atol=0.04)

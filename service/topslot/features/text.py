@@ -61,7 +61,7 @@ def as_in_csv(joined: str) -> str:
 
 def _powers(count: int) -> tuple[Keys, Keys]:
     """The first powers of the base and of its inverse, modulo 2^64."""
-    return (np.full(count, _BASE, np.uint64).cumprod(), np.full(count, pow(_BASE, -1, 2**64), np.uint64).cumprod())
+    return np.full(count, _BASE, np.uint64).cumprod(), np.full(count, pow(_BASE, -1, 2**64), np.uint64).cumprod()
 
 
 _POWERS = _powers(2 * _BLOCK_BYTES)

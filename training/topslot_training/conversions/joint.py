@@ -32,7 +32,7 @@ class Observation(nn.Module):
         super().__init__()
         job, schema = task.job, task.job.encoding.schema
         fields, lists = [schema.fields.index(name) for name in features], len(schema.select("list"))
-        self._lists, self._columns = ([i for i in fields if i < lists], [i - lists for i in fields if i >= lists])
+        self._lists, self._columns = [i for i in fields if i < lists], [i - lists for i in fields if i >= lists]
         self.factors = Table(len(job.encoding.fields), _FACTORS, rate=0.1, spread=0.01)
         self.factors.decay.copy_(_PRECISION / torch.tensor(job.encoding.counts).clamp(min=job.mean_weight))
         self.by_outcome = nn.Parameter(torch.full((2,), task.click_rate).logit())

@@ -53,7 +53,7 @@ def _columns(rows: pl.DataFrame) -> tuple[Ints, Floats, Floats, Floats]:
     """Slots from 0, views, clicks, and the rows that each stands for."""
     views = rows["weight"].to_numpy().astype(float)
     stands_for = rows["stands_for"].to_numpy().astype(float) if "stands_for" in rows else np.ones(len(rows))
-    return (rows["position"].to_numpy().astype(np.int64) - 1, views, views * rows["label"].to_numpy(), stands_for)
+    return rows["position"].to_numpy().astype(np.int64) - 1, views, views * rows["label"].to_numpy(), stands_for
 
 
 def within_cells(rows: pl.DataFrame, cell: pl.Expr, slots: int) -> Contests:

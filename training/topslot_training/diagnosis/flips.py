@@ -96,7 +96,7 @@ def flip_experiment(units: pl.DataFrame) -> list[dict[str, Any]]:
     """Mean cross-entropy a view, for each rank and then for all. `best` uses the flipped order's own frequencies."""
     totals: list[dict[str, Any]] = []
     for (rank,), rows in units.group_by("rank", maintain_order=True):
-        events, flipped = (rows[_EVENTS].to_numpy().astype(float), rows.select("^flipped_.*$").to_numpy().astype(float))
+        events, flipped = rows[_EVENTS].to_numpy().astype(float), rows.select("^flipped_.*$").to_numpy().astype(float)
         folds = (rows["a"] + rows["b"]).to_numpy() % _FOLDS
         losses = {name: _cross_validated(name, _rates(events), flipped, folds) for name in FLIP_MODELS}
         losses["hybrid"] = losses["cascade" if int(rank) <= _CASCADE_RANKS else "baseline"]

@@ -24,7 +24,7 @@ class Regression:
 
 def regress(ids: Ints, numbers: Floats, rows: Observations, rounds: int = 6, free: int = 0) -> Regression:
     """The last `free` numbers are hardly shrunk; the others share a prior that is learned."""
-    design, fields, count = (Design(ids, np.column_stack([numbers, np.ones(len(ids))])), ids.shape[1], numbers.shape[1])
+    design, fields, count = Design(ids, np.column_stack([numbers, np.ones(len(ids))])), ids.shape[1], numbers.shape[1]
     groups = np.concatenate([design.fields, [fields] * (count - free), [fields + 1] * (free + 1)]).astype(np.int64)
     weights, variances = fit_with_variances(design, rows, groups, {fields + 1: _INTERCEPT_VARIANCE}, rounds)
     return Regression(variances[:fields], weights[len(design.ids) : -1], float(weights[-1]), design.times(weights))

@@ -55,7 +55,7 @@ class Scorecard:
         self._positions = np.zeros((3, 0))
 
     def add(self, rows: pl.DataFrame, chance: Floats) -> "Scorecard":
-        label, weight, group = (rows["label"].to_numpy(), rows["weight"].to_numpy().astype(float), group_of(rows))
+        label, weight, group = rows["label"].to_numpy(), rows["weight"].to_numpy().astype(float), group_of(rows)
         low, high = _LOGIT_RANGE
         bins = ((logit(chance).clip(low, high) - low) * ((_BINS - 1) / (high - low))).astype(np.int64)
         sums, slots = (weight, weight * label, weight * chance), rows["position"].to_numpy() - 1

@@ -61,7 +61,7 @@ def choose_weight(job: Job, start: Fit, rows: Rows, recent: Rows, randomized: pl
     enough = (randomized["label"] > 0).sum() >= _ENOUGH_RANDOMIZED_CLICKS
     weight, reason = job.config.training.adversarial_weight, "set in the config"
     if weight is None and not (job.searches and len(start.held_out) and (held or enough)):
-        weight, reason = (0.0 if held else FREE_BYPASS_WEIGHT, "the default where there is no search or no evidence")
+        weight, reason = 0.0 if held else FREE_BYPASS_WEIGHT, "the default where there is no search or no evidence"
     elif weight is None and np.count_nonzero(job.log.views) == 1:
         weight, reason = 0.0, "the log has one position"
     if weight is not None:

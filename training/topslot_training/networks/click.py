@@ -62,7 +62,7 @@ class Base(nn.Module):
         self.wide.add(torch.tensor([x for s in self.sides for x in [1.0, 0.0] * s.effects + [0.0] * len(s.numbers)]))
         self.early = SplitLinear([side.signals.shape[1] for side in self.sides], 1, zero=True)
         self.content: Content | None = None
-        self.first, self.rest = (SplitLinear([side.width for side in self.sides], hidden[0]), hidden_layers(hidden))
+        self.first, self.rest = SplitLinear([side.width for side in self.sides], hidden[0]), hidden_layers(hidden)
         self.from_wide = nn.Parameter(torch.empty(hidden[0], 1).uniform_(-0.1, 0.1))
         self.register_buffer("halves", torch.tensor([[0.5]] * embedding + [[0.0]]), persistent=False)
         self._first_order = float(not with_effects)
