@@ -124,7 +124,7 @@ def test_every_method_learns_the_rate_and_leaves_pctr_alone(prepared, method):
 @pytest.mark.parametrize("method", CONVERSION_METHODS)
 def test_every_method_survives_a_batch_with_no_clicks(prepared, method):
     session, task = prepared
-    batch = next(task.rows.batches(0, 64, np.random.default_rng(0), session.job.device))
+    batch = task.rows.batches(0, 64, np.random.default_rng(0), session.job.device)[0]
     batch = replace(batch, label=batch.label * 0, outcome=batch.outcome * 0)
     for stage in CONVERSION_METHODS[method](task):
         for step in stage.steps:
