@@ -12,13 +12,13 @@ from torch import nn
 
 from harness import show
 from inprocess import fit_clicks, outputs
+from topslot_training.analysis.evaluation.leakage import probe_leakage
 from topslot_training.config import parse_config
-from topslot_training.effects.solver import Design, Observations, fit
-from topslot_training.evaluation.leakage import probe_leakage
-from topslot_training.methods.adversary import squared_covariance
+from topslot_training.methods.click.adversary import squared_covariance
 from topslot_training.simulation.feedback import CONFIG, simulate
 from topslot_training.simulation.judging import judge
 from topslot_training.simulation.settings import MarketSettings
+from topslot_training.stats.effects.solver import Design, Observations, fit
 
 LAMBDAS = (0, 0.9, 0.999, 0.9999, 0.99999)
 FEATURES = [f"x{i}" for i in range(10)]

@@ -11,14 +11,14 @@ import torch
 from harness import HERE, WORK, peer_bin, run_parts, show, timed
 from inprocess import read
 from topslot_training import diagnose
-from topslot_training.click_models import CLICK_MODELS
-from topslot_training.click_models.fitting import PageSet, fit
-from topslot_training.click_models.pages import Appeal, Pages
 from topslot_training.config import parse_config
-from topslot_training.curve.measure import collect_evidence, decide
 from topslot_training.simulation.feedback import CONFIG, simulate
 from topslot_training.simulation.settings import MarketSettings
 from topslot_training.simulation.users import make_users
+from topslot_training.stats.click_models import CLICK_MODELS
+from topslot_training.stats.click_models.fitting import PageSet, fit
+from topslot_training.stats.click_models.pages import Appeal, Pages
+from topslot_training.stats.curve.measure import collect_evidence, decide
 
 MARKET = parse_config(tomllib.loads(CONFIG), "")
 DOCUMENTS = 50_000

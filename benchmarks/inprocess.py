@@ -6,10 +6,10 @@ import tempfile
 
 import torch
 
-from topslot_training.export import torch_outputs
-from topslot_training.logs.files import find_files
-from topslot_training.logs.log import Log
-from topslot_training.networks.outcome import Servable
+from topslot_training.data.log import Log
+from topslot_training.data.reading.files import find_files
+from topslot_training.model.outcome import Servable
+from topslot_training.release.export import torch_outputs
 from topslot_training.session import Session
 
 

@@ -17,10 +17,10 @@ import polars as pl
 import torch
 
 from topslot_training.config import parse_config
-from topslot_training.export import torch_outputs
-from topslot_training.logs.files import find_files
-from topslot_training.logs.log import Log
-from topslot_training.networks.outcome import Servable
+from topslot_training.data.log import Log
+from topslot_training.data.reading.files import find_files
+from topslot_training.model.outcome import Servable
+from topslot_training.release.export import torch_outputs
 from topslot_training.session import Session
 from topslot_training.simulation.feedback import CONFIG
 

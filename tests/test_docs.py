@@ -14,8 +14,8 @@ from topslot.cli import SERVE_OPTIONS, build_parser, main
 from topslot.settings import Settings
 from topslot_training import train
 from topslot_training.config import Config, parse_config
-from topslot_training.conversions.table import CONVERSION_METHODS
-from topslot_training.methods.table import METHODS
+from topslot_training.methods.click.table import METHODS
+from topslot_training.methods.conversion.table import CONVERSION_METHODS
 
 ROOT = Path(__file__).parents[1]
 

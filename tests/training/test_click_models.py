@@ -6,13 +6,13 @@ import torch
 
 from making import market_config
 from topslot_training import diagnose
-from topslot_training.click_models import CLICK_MODELS
-from topslot_training.click_models.fitting import PageSet, fit
-from topslot_training.click_models.pages import Appeal, Pages
-from topslot_training.diagnosis.flips import FLIP_MODELS, count_flips, flip_experiment
+from topslot_training.analysis.diagnosis.flips import FLIP_MODELS, count_flips, flip_experiment
 from topslot_training.simulation.feedback import simulate
 from topslot_training.simulation.settings import MarketSettings
 from topslot_training.simulation.users import make_users
+from topslot_training.stats.click_models import CLICK_MODELS
+from topslot_training.stats.click_models.fitting import PageSet, fit
+from topslot_training.stats.click_models.pages import Appeal, Pages
 
 R, S = [0.5, 0.3, 0.6, 0.2], [0.7, 0.2, 0.4, 0.5]
 PATTERNS = list(product([0, 1], repeat=4))

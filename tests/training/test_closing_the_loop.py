@@ -14,7 +14,7 @@ from topslot.server.decisions import DecisionLog
 from topslot.server.metrics import Tally
 from topslot.settings import Settings
 from topslot_training import evaluate
-from topslot_training.logs.decisions import open_logs
+from topslot_training.data.joins.decisions import open_logs
 from topslot_training.simulation.serving import play
 
 

@@ -7,15 +7,15 @@ import pytest
 import torch
 
 from making import SHUFFLED_COLUMNS, config_of, outputs_of, session_of, shuffled_log
-from topslot_training.conversions import estimators
-from topslot_training.conversions.esmm import entire_space_losses
-from topslot_training.conversions.estimators import Errors
-from topslot_training.conversions.joint import joint_losses
-from topslot_training.conversions.propensity import Propensities, naive_bayes
-from topslot_training.conversions.table import CONVERSION_METHODS
-from topslot_training.conversions.task import Task, cross_entropy
-from topslot_training.conversions.tri_training import agreed_loss
-from topslot_training.networks.outcome import Servable
+from topslot_training.methods.conversion import estimators
+from topslot_training.methods.conversion.esmm import entire_space_losses
+from topslot_training.methods.conversion.estimators import Errors
+from topslot_training.methods.conversion.joint import joint_losses
+from topslot_training.methods.conversion.propensity import Propensities, naive_bayes
+from topslot_training.methods.conversion.table import CONVERSION_METHODS
+from topslot_training.methods.conversion.task import Task, cross_entropy
+from topslot_training.methods.conversion.tri_training import agreed_loss
+from topslot_training.model.outcome import Servable
 
 ERROR, GUESS = torch.tensor([0.2, 1.0, 0.5]).double(), torch.tensor([0.4, 0.3, 0.9]).double()
 CHANCE, WRONG_CHANCE = torch.tensor([0.8, 0.1, 0.4]).double(), torch.tensor([0.5, 0.5, 0.5]).double()

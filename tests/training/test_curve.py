@@ -3,9 +3,9 @@ import polars as pl
 import pytest
 
 from making import CURVE, SHUFFLED_COLUMNS, config_of, market_config, session_of, shuffled_log
-from topslot_training.curve.contests import within_cells
 from topslot_training.simulation.feedback import simulate
 from topslot_training.simulation.settings import MarketSettings
+from topslot_training.stats.curve.contests import within_cells
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"])
 

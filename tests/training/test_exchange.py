@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from topslot_training.fitting.exchange import Exchange, Lookups
+from topslot_training.trainer.exchange import Exchange, Lookups
 
 
 @pytest.fixture

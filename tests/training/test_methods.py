@@ -8,12 +8,12 @@ import torch
 from making import SHUFFLED_COLUMNS, config_of, fitted, market_config, rate, session_of, shuffled_log
 from topslot.errors import LogError
 from topslot.scorer import Scorer
-from topslot_training.effects.beliefs import regress
-from topslot_training.effects.solver import Observations
-from topslot_training.evaluation.leakage import probe_leakage
-from topslot_training.methods.adversary import squared_covariance
-from topslot_training.methods.table import METHODS
+from topslot_training.analysis.evaluation.leakage import probe_leakage
+from topslot_training.methods.click.adversary import squared_covariance
+from topslot_training.methods.click.table import METHODS
 from topslot_training.simulation.judging import excess_log_loss, judge
+from topslot_training.stats.effects.beliefs import regress
+from topslot_training.stats.effects.solver import Observations
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"])
 ADS = {"ad": np.arange(20)}

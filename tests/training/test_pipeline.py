@@ -16,8 +16,9 @@ from topslot.errors import LogError, RequestError, VersionError
 from topslot.scorer import Scorer
 from topslot.settings import Settings
 from topslot.versions.store import ModelStore
-from topslot_training import evaluate, export, inspect, predict, train
+from topslot_training import evaluate, inspect, predict, train
 from topslot_training.config import load_config
+from topslot_training.release import export
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"], training={"epochs": 1})
 TOML = (
@@ -174,7 +175,8 @@ def test_a_killed_run_resumes_to_the_same_model(saved, tmp_path):
 
 RANK_SCRIPT = """
 import hashlib, os, sys
-from topslot_training import pipeline, train
+from topslot_training import train
+from topslot_training.commands import train as pipeline
 fit = pipeline._fit
 def fit_and_tell(*arguments):
     found = fit(*arguments)

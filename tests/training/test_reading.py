@@ -10,10 +10,10 @@ from making import SHUFFLED_COLUMNS, config_of, read_log, shuffled_log
 from topslot.errors import ConfigError, LogError
 from topslot.features.text import fingerprints, join, salt_of
 from topslot_training.config import load_config
-from topslot_training.logs.files import find_files
-from topslot_training.logs.leaks import refuse_leaks
-from topslot_training.logs.rows import numbered_batches
-from topslot_training.logs.spool import regroup
+from topslot_training.data.leaks import refuse_leaks
+from topslot_training.data.reading.cells import numbered_batches
+from topslot_training.data.reading.files import find_files
+from topslot_training.data.spill import regroup
 
 IDS = config_of(categorical=["x"])
 
@@ -200,8 +200,8 @@ def test_the_latest_whole_requests_are_held_out():
 
 def test_regrouping_into_many_parts_loses_no_row():
     frames = [pl.DataFrame({"n": np.arange(start, start + 500)}) for start in (0, 500)]
-    spool = regroup(frames, lambda rows: rows["n"].to_numpy() % 200, 200)
-    assert [part["n"].to_list() for part in spool] == [list(range(i, 1000, 200)) for i in range(200)]
+    spill = regroup(frames, lambda rows: rows["n"].to_numpy() % 200, 200)
+    assert [part["n"].to_list() for part in spill] == [list(range(i, 1000, 200)) for i in range(200)]
 
 
 def test_less_usual_parquet_types():
@@ -221,7 +221,7 @@ def test_a_copy_of_counted_clicks_is_refused():
 
 @pytest.mark.parametrize("in_order", [True, False])
 def test_parts_follow_time_whatever_the_order_of_the_file(in_order, monkeypatch):
-    monkeypatch.setattr("topslot_training.logs.files.BATCH_ROWS", 500)
+    monkeypatch.setattr("topslot_training.data.reading.files.BATCH_ROWS", 500)
     frame = shuffled_log(2000).with_columns(pl.col("position") - 1).sample(fraction=1, shuffle=not in_order, seed=0)
     log = read_log(frame, config_of(SHUFFLED_COLUMNS, categorical=["ad"]))
     parts = [log.part(index, ["time", "position"]) for index in range(log.part_count + 1)]

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from topslot_training.evaluation.scorecard import Scorecard
+from topslot_training.stats.scorecard import Scorecard
 
 
 def rows_of(labels, weights=1.0):

@@ -4,26 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from topslot_training.diagnosis.diagnose import diagnose
-    from topslot_training.evaluation.compare import compare
-    from topslot_training.evaluation.evaluate import evaluate
-    from topslot_training.inspection.audit import inspect
-    from topslot_training.pipeline import train
-    from topslot_training.prediction import predict
+    from topslot_training.commands.compare import compare
+    from topslot_training.commands.diagnose import diagnose
+    from topslot_training.commands.evaluate import evaluate
+    from topslot_training.commands.inspect import inspect
+    from topslot_training.commands.predict import predict
+    from topslot_training.commands.train import train
 
 __all__ = ["compare", "diagnose", "evaluate", "inspect", "predict", "train"]
 
-_MODULES = {
-    "compare": "evaluation.compare",
-    "diagnose": "diagnosis.diagnose",
-    "evaluate": "evaluation.evaluate",
-    "inspect": "inspection.audit",
-    "predict": "prediction",
-    "train": "pipeline",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(name)
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(import_module(f"{__name__}.commands.{name}"), name)

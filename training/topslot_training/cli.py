@@ -67,7 +67,7 @@ _VERBS = {  # an option that ends in ! is required
 
 def _run(args: argparse.Namespace) -> None:
     gc.set_threshold(200_000)  # collections while torch loads its million objects would take seconds
-    getattr(import_module("topslot_training.commands"), args.verb)(args)
+    getattr(import_module("topslot_training.console"), args.verb)(args)
     gc.freeze()  # nor need the last collection, at exit, look at them
 
 

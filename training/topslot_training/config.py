@@ -29,6 +29,8 @@ class Columns(Section):
     impressions: str | None = None
     weight: str | None = None
     conversion: str | None = None
+    conversion_time: str | None = None
+    value: str | None = None
     grade: str | None = None
     propensity: str | None = None
     segment: str | None = None
@@ -86,7 +88,7 @@ class Config(Section):
         for name, count in Counter(names).items():
             if count > 1:
                 raise ValueError(f"feature `{name}` is listed twice")
-        for part in ("click", "position", "conversion", "grade"):
+        for part in ("click", "position", "conversion", "conversion_time", "value", "grade"):
             if getattr(columns, part) in names:
                 raise ValueError(f"`{getattr(columns, part)}` is the {part} column, so it cannot be a feature")
         if unknown := [name for name in features.context if name not in names]:

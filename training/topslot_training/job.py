@@ -12,15 +12,15 @@ from torch import Tensor, nn
 
 from topslot.curve import Curve
 from topslot.types import Floats
-from topslot_training.encoding import EMBEDDED_FROM, Encoding, encode
-from topslot_training.fitting.batches import Batch, Rows, in_order, with_inputs
-from topslot_training.fitting.loop import Stage
-from topslot_training.fitting.step import Step
-from topslot_training.logs.log import Log
-from topslot_training.networks.bypass import Bypass, observed_ctrs
-from topslot_training.networks.click import ClickNetwork
-from topslot_training.threads import ahead
-from topslot_training.warm_start import Earlier
+from topslot_training.data.encoding import EMBEDDED_FROM, Encoding, encode
+from topslot_training.data.log import Log
+from topslot_training.model.bypass import Bypass, observed_ctrs
+from topslot_training.model.click import ClickNetwork
+from topslot_training.release.warm_start import Earlier
+from topslot_training.runtime.threads import ahead
+from topslot_training.trainer.batches import Batch, Rows, in_order, with_inputs
+from topslot_training.trainer.loop import Stage
+from topslot_training.trainer.step import Step
 
 SEARCH_ROWS = 700_000
 _MOST_EPOCHS = 15
@@ -56,7 +56,7 @@ class Job:
     """The version that a warm start goes on from."""
 
     def __post_init__(self) -> None:
-        self.config, self.team = self.log.config, self.log.team
+        self.config, self.group = self.log.config, self.log.group
         self.total_weight = float(self.log.views.sum())
         self.mean_weight = self.total_weight / self.log.rows
         self.searches = self.config.training.epochs is None
@@ -93,15 +93,15 @@ class Job:
     def parts(self, bypass: Bypass, held_out: bool = False) -> Iterator[pl.DataFrame]:
         """Encoded, oldest first, and with the held-out part last if it is asked for."""
         parts = (self.encoded(self.log.part(index), bypass) for index in range(self.log.part_count + held_out))
-        return ahead(parts) if self.team.size == 1 else parts  # ranks must exchange in one order
+        return ahead(parts) if self.group.size == 1 else parts  # ranks must exchange in one order
 
     def held_out(self, bypass: Bypass) -> pl.DataFrame:
         return self.encoded(self.log.part(self.log.part_count), bypass)
 
     def shuffled(self, frames: Iterable[pl.DataFrame] | pl.DataFrame) -> Rows:
         if isinstance(frames, pl.DataFrame):
-            return Rows([frames], len(frames), self.team, self.seed)
-        return Rows(frames, self.log.rows, self.team, self.seed)
+            return Rows([frames], len(frames), self.group, self.seed)
+        return Rows(frames, self.log.rows, self.group, self.seed)
 
     @torch.no_grad()
     def apply(self, function: Callable[[Batch], Tensor], rows: pl.DataFrame) -> Floats:
@@ -115,9 +115,9 @@ class Job:
             return Stage(name, steps, rows, self.config.training.epochs or 1)
 
         def held_out_loss() -> float:
-            mine = self.team.deal(held_out)
+            mine = self.group.shard(held_out)
             total = self.apply(loss, mine).astype(float) @ mine["weight"].to_numpy()
-            return float(self.team.sum(np.array([total]))[0] / held_out["weight"].to_numpy().sum(dtype=float))
+            return float(self.group.all_reduce(np.array([total]))[0] / held_out["weight"].to_numpy().sum(dtype=float))
 
         return Stage(name, steps, rows, _MOST_EPOCHS, held_out_loss)
 

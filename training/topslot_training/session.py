@@ -14,24 +14,24 @@ import torch
 from topslot.cpus import cpu_limit
 from topslot.errors import ConfigError, LogError
 from topslot.types import Floats
+from topslot_training.analysis.evaluation.outcomes import OutcomeCard
 from topslot_training.config import Config
-from topslot_training.conversions.table import CONVERSION_METHODS
-from topslot_training.conversions.task import Task
-from topslot_training.curve.from_features import curve_from_features
-from topslot_training.curve.measure import collect_evidence, decide
-from topslot_training.encoding import fit_encoding
-from topslot_training.evaluation.outcomes import OutcomeCard
-from topslot_training.evaluation.scorecard import Scorecards
-from topslot_training.fitting.batches import Batch
-from topslot_training.fitting.loop import Stage, Trainer
+from topslot_training.data.encoding import fit_encoding
+from topslot_training.data.leaks import refuse_leaks
+from topslot_training.data.log import Log
 from topslot_training.job import SEARCH_ROWS, Fit, Job
-from topslot_training.logs.leaks import refuse_leaks
-from topslot_training.logs.log import Log
-from topslot_training.methods.calibration import calibrate
-from topslot_training.methods.table import METHODS
-from topslot_training.networks.outcome import OutcomeTower, Servable
-from topslot_training.progress import say
-from topslot_training.warm_start import Earlier
+from topslot_training.methods.click.calibration import calibrate
+from topslot_training.methods.click.table import METHODS
+from topslot_training.methods.conversion.table import CONVERSION_METHODS
+from topslot_training.methods.conversion.task import Task
+from topslot_training.model.outcome import OutcomeTower, Servable
+from topslot_training.release.warm_start import Earlier
+from topslot_training.runtime.progress import say
+from topslot_training.stats.curve.from_features import curve_from_features
+from topslot_training.stats.curve.measure import collect_evidence, decide
+from topslot_training.stats.scorecard import Scorecards
+from topslot_training.trainer.batches import Batch
+from topslot_training.trainer.loop import Stage, Trainer
 
 _STEPS_AN_EPOCH = 150
 _UNITS_A_THREAD = 1 << 18
@@ -88,7 +88,7 @@ class Session:
         log.require_clicks()
         refuse_leaks(log)
         say(f"{log.rows:,} rows, {log.clicks.sum():,.0f} clicks, {len(log.views)} positions")
-        with ThreadPoolExecutor(2 if log.team.size == 1 else 1) as pool:  # ranks must exchange in one order
+        with ThreadPoolExecutor(2 if log.group.size == 1 else 1) as pool:  # ranks must exchange in one order
             fitting = pool.submit(fit_encoding, log, earlier.encoding if earlier else None)
             self.evidence = pool.submit(collect_evidence, log, earlier.evidence() if earlier else None).result()
         encoding = fitting.result()
@@ -99,10 +99,10 @@ class Session:
         shown = ", ".join(f"{point.examination:.2f}" for point in curve.positions[:8])
         say(f"position curve: {shown}{', ...' * (len(curve.positions) > 8)}. {curve.note}")
         self.job = Job(log, encoding, curve, seed, device, earlier)
-        automatic = 32 * int(np.clip(log.rows / _STEPS_AN_EPOCH / log.team.size / 32, 1, 128))
+        automatic = 32 * int(np.clip(log.rows / _STEPS_AN_EPOCH / log.group.size / 32, 1, 128))
         batch_size = log.config.training.batch_size or automatic
         threads = max(1, batch_size * log.config.network.hidden[0] // _UNITS_A_THREAD)
-        self.trainer = Trainer(batch_size, self.job.total_weight, seed, device, log.team, threads)
+        self.trainer = Trainer(batch_size, self.job.total_weight, seed, device, log.group, threads)
 
     def fit_clicks(self, method: str) -> tuple[Fit, HeldOut]:
         """Train on all but the held-out rows, and predict those."""

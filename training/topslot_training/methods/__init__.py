@@ -1,1 +1,1 @@
-"""The ways to learn from clicks."""
+"""The ways to learn from clicks and from what follows them."""

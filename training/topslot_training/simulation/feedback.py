@@ -10,9 +10,9 @@ import polars as pl
 
 from topslot.errors import ConfigError
 from topslot.types import Floats, Ints
-from topslot_training.click_models import CLICK_MODELS
 from topslot_training.simulation.market import Auctions, Market
 from topslot_training.simulation.settings import MarketSettings
+from topslot_training.stats.click_models import CLICK_MODELS
 
 _START = np.datetime64(datetime(2026, 3, 1), "ms")
 _UNLOGGED_DAYS = 3

@@ -8,9 +8,9 @@ import torch
 from scipy.special import expit, logit
 
 from topslot.types import Bools, Floats, Ints
-from topslot_training.click_models.pages import Appeal
 from topslot_training.simulation.settings import MarketSettings
 from topslot_training.simulation.users import make_users
+from topslot_training.stats.click_models.pages import Appeal
 
 DEVICES = ["mobile", "desktop", "tablet"]
 _TOPICS = 20

@@ -2,7 +2,7 @@
 
 import torch
 
-from topslot_training.click_models import CLICK_MODELS, ClickModel
+from topslot_training.stats.click_models import CLICK_MODELS, ClickModel
 
 
 def make_users(name: str, slots: int, decay: float) -> ClickModel:

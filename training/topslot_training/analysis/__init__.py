@@ -1,0 +1,1 @@
+"""What the commands find out about a log or a version."""

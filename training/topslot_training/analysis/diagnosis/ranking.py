@@ -1,0 +1,71 @@
+"""Ranks the click models by their perplexity on held-out pages."""
+
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+from topslot.types import Floats
+from topslot_training.analysis.diagnosis.paging import PagedLog
+from topslot_training.runtime.progress import say
+from topslot_training.stats.click_models import CLICK_MODELS, ClickModel
+from topslot_training.stats.click_models.fitting import Appeals, fit, surprise
+from topslot_training.stats.scorecard import GROUPS, finite, group_of, interval, leave_one_out
+
+_NEGLIGIBLE = 2e-4
+
+
+@torch.no_grad()
+def _perplexities(model: ClickModel, appeals: Appeals, paged: PagedLog) -> Floats:
+    """[all groups then each left out, marginal or conditional, slot]; NaN for a slot that was never filled."""
+    sums = torch.zeros(GROUPS, 3, paged.slots, dtype=torch.float64)
+    for frame, pages in paged.held_out():
+        appeal = appeals(pages)
+        terms = [
+            surprise(chance, pages) for chance in (model.marginal(appeal), model.conditional(appeal, pages.clicks))
+        ]
+        sums.index_add_(
+            0, torch.from_numpy(group_of(frame)), torch.stack([*terms, pages.shown]).permute(2, 0, 1).double()
+        )
+    totals = leave_one_out(sums.numpy())
+    with np.errstate(invalid="ignore", divide="ignore"):
+        found: Floats = np.exp(totals[:, :2] / np.where(totals[:, 2:].min(0) > 0, totals[:, 2:], np.nan))
+    return found
+
+
+def rank_models(paged: PagedLog) -> list[dict[str, Any]]:
+    """Best first. Each says whether it is clearly worse than the best, by a paired interval."""
+    found: list[dict[str, Any]] = []
+    overall = {}
+    for name, kind in CLICK_MODELS.items():
+        say(f"fitting the {name} model")
+        model, started = kind(paged.slots), time.perf_counter()
+        appeals = fit(model, paged.training())
+        seconds, by_slot = time.perf_counter() - started, _perplexities(model, appeals, paged)
+        marginal, overall[name] = np.nanmean(by_slot, axis=2).T
+        bounds = interval(overall[name])
+        found.append(
+            {
+                "name": name,
+                "family": kind.family,
+                "perplexity": float(marginal[0]),
+                "conditional_perplexity": bounds["value"],
+                "low": bounds["low"],
+                "high": bounds["high"],
+                "by_position": [
+                    {
+                        "position": slot,
+                        "perplexity": finite(values[0, 0]),
+                        "conditional_perplexity": interval(values[:, 1]),
+                    }
+                    for slot, values in enumerate(by_slot.transpose(2, 0, 1), 1)
+                ],
+                "seconds": seconds,
+            }
+        )
+    found.sort(key=lambda entry: entry["conditional_perplexity"])
+    for entry in found:
+        entry["behind_best"] = gap = interval(overall[entry["name"]] - overall[found[0]["name"]])
+        entry["clearly_worse"] = (gap["low"] or 0) > 0 and (gap["value"] or 0) > _NEGLIGIBLE
+    return found

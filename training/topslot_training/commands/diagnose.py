@@ -1,0 +1,68 @@
+"""The position curve that training would use, and which click model explains the log."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from topslot.errors import ConfigError, LogError
+from topslot_training.analysis.diagnosis.advice import advise
+from topslot_training.analysis.diagnosis.flips import count_flips, flip_experiment
+from topslot_training.analysis.diagnosis.paging import PagedLog
+from topslot_training.analysis.diagnosis.ranking import rank_models
+from topslot_training.config import Config, load_config
+from topslot_training.data.encoding import fit_encoding
+from topslot_training.data.joins.decisions import open_logs
+from topslot_training.data.log import Log
+from topslot_training.data.reading.files import Sources
+from topslot_training.stats.curve.from_features import curve_from_features
+from topslot_training.stats.curve.measure import collect_evidence, decide, estimates
+
+_FEWEST_PAGES = 200
+
+
+def diagnose(
+    logs: Sources, config: str | Path | Config, segment: str | None = None, events: Sources | None = None
+) -> dict[str, Any]:
+    config = load_config(config)
+    config = config.changed("columns", segment=segment or config.columns.segment)
+    with open_logs(logs, events, config) as (files, opened, _):
+        log = Log(files, opened)
+    log.require_clicks()
+    evidence = collect_evidence(log)
+    curve = decide(log, evidence, lambda slots: curve_from_features(log, fit_encoding(log), slots))
+    models, flips, several_clicks, skipped = [], [], 0.0, []
+    try:
+        paged = _paged(log)
+    except (ConfigError, LogError) as reason:
+        skipped = [f"The click models and the flip experiment were left out: {reason}."]
+    else:
+        models, flips = rank_models(paged), flip_experiment(count_flips(paged.everything(), log.part_count))
+        several_clicks = paged.several_clicks / paged.pages
+        skipped = [] if flips else ["The flip experiment was left out: no two ads were often shown in both orders."]
+    raw = np.divide(log.clicks, log.views, out=np.zeros(len(log.views)), where=log.views > 0)
+    return {
+        "rows": log.rows,
+        "curve": curve.model_dump(),
+        "raw_ctrs": raw.tolist(),
+        "estimates": {
+            name: [p.model_dump() for p in found.points()] for name, found in estimates(log, evidence).items()
+        },
+        "click_models": models,
+        "flips": flips,
+        "advice": advise(log, curve, models, several_clicks) + skipped,
+    }
+
+
+def _paged(log: Log) -> PagedLog:
+    columns = log.config.columns
+    if absent := [part for part in ("request", "position", "ad") if not getattr(columns, part)]:
+        raise ConfigError(f"they need whole pages, and the config has no columns.{absent[0]}")
+    if columns.impressions or (columns.weight and log.sample["weight"].n_unique() > 1):
+        raise ConfigError("they need whole pages, which counted or down-sampled rows do not give")
+    if len(log.views) == 1:
+        raise LogError("the log has one position")
+    paged = PagedLog(log)
+    if paged.pages < _FEWEST_PAGES:
+        raise LogError(f"they need {_FEWEST_PAGES} pages, and the log has {paged.pages}")
+    return paged

@@ -1,0 +1,1 @@
+"""Impressions and decisions joined with the events that followed them."""

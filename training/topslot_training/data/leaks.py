@@ -1,0 +1,76 @@
+"""Features that give away the label or the position. A model that has one is useless at auction."""
+
+import numpy as np
+import polars as pl
+
+from topslot.errors import LogError
+from topslot.features.schema import Feature
+from topslot.features.text import fingerprints, join, salt_of
+from topslot.types import Floats, Ints
+from topslot_training.data.log import Log
+from topslot_training.data.rows import feature_column
+
+_GIVES_AWAY = 0.95
+_FEWEST_OF_A_KIND = 5
+
+
+def find_leaks(log: Log) -> dict[str, str]:
+    """Each suspect feature, and what is wrong with it."""
+    sample, columns = log.sample, log.config.columns
+    labels = {"click": sample["label"].to_numpy()}
+    if columns.conversion:
+        labels["conversion"] = sample["outcome"].to_numpy()
+    if columns.impressions:  # the counts that the rates were made from
+        views = (sample["weight"] / sample.get_column("stands_for", default=pl.Series([1.0]))).to_numpy()
+        counts = np.cumprod([views, *labels.values()], axis=0)[1:].round()
+        labels = dict(zip(labels, counts, strict=True))
+    leaks = {}
+    for feature in log.config.features.declared():
+        if feature.kind == "list" or feature.name in (columns.ad, columns.query):
+            continue
+        column = sample[feature_column(feature.name)]
+        for name, label in labels.items():
+            if _copies(feature, column, label) or _explained(_groups(column, label), label) > _GIVES_AWAY:
+                leaks[feature.name] = f"it gives away the {name}"
+        positions = sample["position"].to_numpy()
+        if any(_copies(feature, column, positions + shift) for shift in (-1, 0, 1)):
+            leaks[feature.name] = "it is a copy of the position"
+    return leaks
+
+
+def refuse_leaks(log: Log) -> None:
+    for name, fault in find_leaks(log).items():
+        raise LogError(
+            f"feature `{name}` is a leak: {fault}, which is unknown at auction time. Take it out of the config"
+        )
+
+
+def _copies(feature: Feature, column: pl.Series, values: Floats | Ints) -> bool:
+    distinct, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    if len(values) - counts.max() < _FEWEST_OF_A_KIND:
+        return False
+    if feature.kind == "categorical":
+        distinct = fingerprints(join(distinct.tolist()), salt_of(feature.name))
+    return bool(np.all(column.to_numpy() == distinct[index]))
+
+
+def _groups(column: pl.Series, label: Floats) -> Ints:
+    """A category's rows, or a number's rows between quantiles of the clicked and of the unclicked."""
+    if column.dtype == pl.UInt64:
+        return column.rank("dense").to_numpy()
+    values = np.nan_to_num(column.to_numpy(), nan=-1e308)
+    sides = [values[side] for side in (label > 0, label == 0) if side.any()]
+    edges = np.unique([np.quantile(side, np.linspace(0, 1, 9), method="nearest") for side in sides])
+    groups: Ints = edges.searchsorted(values, "left") + edges.searchsorted(values, "right")
+    return groups
+
+
+def _explained(groups: Ints, label: Floats) -> float:
+    """The share of the label's variance that the other rows of each group explain."""
+    if np.any(label * (1 - label)) or min(label.sum(), (1 - label).sum()) < _FEWEST_OF_A_KIND:
+        return 0.0
+    counts, sums = np.bincount(groups)[groups], np.bincount(groups, label)[groups]
+    others = np.where(counts > 1, (sums - label) / np.maximum(counts - 1, 1), label.mean())
+    return float(
+        1 - np.sum((counts > 1) * (label - others) ** 2 + (counts == 1) * label.var()) / (label.var() * len(label))
+    )

@@ -1,0 +1,1 @@
+"""Files and their cells, as people really save them."""

@@ -1,0 +1,52 @@
+"""A small tower on position and device adds to the logit, with position hidden on a tenth of the rows.
+
+The device is the config's `segment`, if it has one. The paper serves with position hidden; here it
+is the top slot, to give a top-slot probability (Zhao et al. 2019).
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from topslot_training.job import Fit, Job
+from topslot_training.methods.click.plain import fit_plainly
+from topslot_training.model.bypass import AdditiveBypass
+from topslot_training.model.layers import Inputs, output_layer
+from topslot_training.trainer.loop import Plan
+
+_HIDDEN_SHARE = 0.1
+_WIDTH = 16
+_MOST_DEVICES = 12
+
+
+class ShallowTower(AdditiveBypass):
+    devices: Tensor
+
+    def __init__(self, ctrs: np.ndarray, device_column: int | None = None, devices: np.ndarray | None = None) -> None:
+        super().__init__(ctrs)
+        self._column = device_column
+        self.register_buffer("devices", torch.tensor([] if devices is None else devices), persistent=False)
+        self.by_slot, self.by_device = (
+            nn.Embedding(len(ctrs) + 1, _WIDTH),
+            nn.Linear(max(len(self.devices), 1), _WIDTH),
+        )
+        self.output = output_layer(_WIDTH)
+
+    def shift(self, inputs: Inputs) -> Tensor:
+        slot = self.slot(inputs)
+        if self.training:
+            slot = slot.masked_fill(torch.rand(slot.shape, device=slot.device) < _HIDDEN_SHARE, len(self.ctrs))
+        hidden = self.by_slot(slot)
+        if self._column is not None:
+            hidden = hidden + self.by_device((inputs["context_ids"][:, self._column, None] == self.devices).float())
+        shift: Tensor = self.output(hidden.relu()).squeeze(1)
+        return shift
+
+
+def shallow_tower(job: Job) -> Plan[Fit]:
+    schema, segment = job.encoding.schema, job.config.columns.segment
+    if segment is None:
+        return fit_plainly(job, ShallowTower(job.observed_ctrs))
+    column = [f.name for f in schema.select("categorical", context=True)].index(segment)
+    devices = np.flatnonzero(job.encoding.fields == schema.fields.index(segment))[:_MOST_DEVICES]
+    return fit_plainly(job, ShallowTower(job.observed_ctrs, column, devices))

@@ -1,0 +1,1 @@
+"""What every layer may use: progress, random streams, threads and the process group."""

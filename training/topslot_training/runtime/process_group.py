@@ -1,0 +1,70 @@
+"""The ranks of a torchrun launch. In a plain run there is one, and every exchange is free."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def all_reduce(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.size == 1:
+            return values
+        import torch
+
+        total = torch.from_numpy(np.array(values))
+        torch.distributed.all_reduce(total)
+        return total.numpy()
+
+    def all_gather_bytes(self, data: bytes) -> list[bytes]:
+        """Every rank's bytes, in the order of the ranks."""
+        if self.size == 1:
+            return [data]
+        import torch
+
+        sizes = self.all_reduce(np.eye(self.size, dtype=np.int64)[self.rank] * len(data))
+        padded = torch.frombuffer(bytearray(data.ljust(int(sizes.max()) + 1)), dtype=torch.uint8)
+        received = [torch.empty_like(padded) for _ in sizes]
+        torch.distributed.all_gather(received, padded)
+        return [part[:size].numpy().tobytes() for part, size in zip(received, sizes, strict=True)]
+
+    def all_gather(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Every rank's rows."""
+        if self.size == 1:
+            return frame
+        return pl.concat(map(pl.read_ipc, self.all_gather_bytes(frame.write_ipc(None).getvalue())), rechunk=True)
+
+    def shard(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """This rank's even share of rows that all ranks hold."""
+        return frame if self.size == 1 else frame.gather_every(self.size, self.rank)
+
+
+ALONE = ProcessGroup()
+
+
+@contextmanager
+def join_process_group(device: str) -> Iterator[ProcessGroup]:
+    """Join the other ranks if torchrun started this process."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield ALONE
+        return
+    import torch
+
+    torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo")
+    try:
+        yield ProcessGroup(torch.distributed.get_rank(), torch.distributed.get_world_size())
+    finally:
+        torch.distributed.destroy_process_group()

@@ -1,0 +1,60 @@
+"""Models in which a click does not depend on the other results (Craswell et al. 2008)."""
+
+import torch
+from torch import Tensor, nn
+
+from topslot_training.stats.click_models.base import ClickModel, chances
+from topslot_training.stats.click_models.pages import Appeal
+
+
+def _below_top(top: float, rest: Tensor) -> Tensor:
+    return nn.functional.pad(rest, (0, 0, 1, 0), value=top)
+
+
+class Baseline(ClickModel):
+    """Position has no effect."""
+
+    family = "none"
+
+    def marginal(self, appeal: Appeal) -> Tensor:
+        return appeal.attraction
+
+
+class Mixture(ClickModel):
+    """Some users click by merit, and the rest click a slot blindly."""
+
+    family = "position"
+
+    def __init__(self, slots: int) -> None:
+        super().__init__(slots)
+        self.by_merit, self.blind = chances(start=0.8), chances(slots, 1, start=0.1)
+
+    def marginal(self, appeal: Appeal) -> Tensor:
+        return torch.lerp(self.blind.sigmoid(), appeal.attraction, self.by_merit.sigmoid())
+
+
+class Examination(ClickModel):
+    """A result is clicked if it is attractive and its slot is looked at."""
+
+    family = "position"
+
+    def __init__(self, slots: int) -> None:
+        super().__init__(slots)
+        self.log_examination = nn.Parameter(torch.zeros(slots - 1, 1))
+
+    def marginal(self, appeal: Appeal) -> Tensor:
+        return appeal.attraction * _below_top(1, self.log_examination.exp())
+
+
+class Logistic(ClickModel):
+    """Each slot multiplies the odds of a click."""
+
+    family = "position"
+
+    def __init__(self, slots: int) -> None:
+        super().__init__(slots)
+        self.shift = nn.Parameter(torch.zeros(slots - 1, 1))
+
+    def marginal(self, appeal: Appeal) -> Tensor:
+        scaled = appeal.attraction * _below_top(1, self.shift.exp())
+        return scaled / (scaled + 1 - appeal.attraction)
