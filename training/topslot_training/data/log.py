@@ -13,7 +13,7 @@ from topslot.features.schema import Feature
 from topslot.types import Floats
 from topslot_training.config import Config
 from topslot_training.data.reading.files import LogFile
-from topslot_training.data.rows import RowReader
+from topslot_training.data.rows import Carried, RowReader
 from topslot_training.data.spill import SpillFile
 from topslot_training.data.timeline import Timeline
 from topslot_training.runtime.process_group import ALONE, ProcessGroup
@@ -44,11 +44,12 @@ class Log:
         after: float | None = None,
         extras: Sequence[Feature] = (),
         top: int = 1,
+        carried: Sequence[Carried] = (),
     ) -> None:
         """`features` default to the config's. Rows up to the time `after` are left out. `top` may be set to 0."""
         self.files, self.config, self.group = list(files), config, group
         features = config.features.declared() if features is None else features
-        reader = RowReader(config.columns, features, config.reading, respell, extras)
+        reader = RowReader(config.columns, features, config.reading, respell, extras, carried)
         self.findings = reader.findings
         self.sample = self._totals = pl.DataFrame()
         self._unordered = SpillFile(map(self._note, ahead(self._read(reader, after))))

@@ -5,8 +5,9 @@ A row holds `label` (clicks per impression) and `weight` (impressions), whicheve
 and each feature under `feature_column(name)`: ids as their fingerprints, numbers as they are.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -23,6 +24,14 @@ def feature_column(name: str) -> str:
     return f"feature:{name}"
 
 
+class Carried(NamedTuple):
+    """A column of the log that is no feature, and that a command wants beside the rows under the name `alias`."""
+
+    column: str
+    alias: str
+    read: Callable[[BatchReader, str], pl.Series]
+
+
 @dataclass
 class RowReader:
     columns: Columns
@@ -31,16 +40,19 @@ class RowReader:
     respell: bool = False
     extras: Sequence[Feature] = ()
     """Features that only another version needs. Their bad values read as missing, and stop nothing."""
+    carried: Sequence[Carried] = ()
     findings: Findings = field(default_factory=Findings)
 
     def read(self, file: LogFile) -> Iterator[pl.DataFrame]:
         names = [name for name in self.columns.model_dump().values() if name] + [
             f.name for f in (*self.features, *self.extras)
         ]
+        names += [c.column for c in self.carried]
         for batch, numbers in numbered_batches(file, list(dict.fromkeys(names))):
             reader = BatchReader(file, batch, self.findings, self.respell)
             rows = {feature_column(f.name): reader.feature(f) for f in self.features}
             rows |= self._labels(reader) | self._parts(reader, rows)
+            rows |= {c.alias: c.read(reader, c.column) for c in self.carried}
             lenient = BatchReader(file, batch, Findings(), self.respell)
             rows |= {feature_column(f.name): lenient.feature(f) for f in self.extras}
             yield reader.settle(pl.DataFrame(rows), numbers, self.reading.skip_bad_rows).filter(pl.col("weight") > 0)
