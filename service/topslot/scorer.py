@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime
 
 from topslot.errors import RequestError, VersionError
+from topslot.explanation import explain
 from topslot.features.encoder import Columns, Encoder
 from topslot.features.schema import Feature
 from topslot.features.vocabulary import Vocabulary
@@ -80,6 +81,14 @@ class Scorer:
 
     def score(self, candidates: Mapping[str, Sequence[Any]], context: Mapping[str, Any] | None = None) -> Arrays:
         """`pctr`, and `pcvr` if the model has it, for candidates given as one column a feature."""
+        columns, size = self._checked(candidates, context)
+        return self.run(self.encoder.encode(columns), size)
+
+    def explain(self, candidates: Mapping[str, Sequence[Any]], context: Mapping[str, Any] | None = None) -> Arrays:
+        """As `score`, plus `base_logit` and each `contribution_FEATURE`. They add up to the logit of `pctr`."""
+        return explain(self, *self._checked(candidates, context))
+
+    def _checked(self, candidates: Columns, context: Mapping[str, Any] | None) -> tuple[Columns, int]:
         sizes = {len(column) for column in candidates.values()}
         if len(sizes) != 1:
             raise RequestError("candidates must be one or more columns of the same length")
@@ -87,7 +96,7 @@ class Scorer:
         for f in self.manifest.encoder.select("list"):
             if any(isinstance(value, str) for value in candidates.get(f.name, [(context or {}).get(f.name)])):
                 raise RequestError(f"feature `{f.name}` takes lists, not text")
-        return self.run(self.encoder.encode(self.arrange(candidates, context or {}, size)), size)
+        return self.arrange(candidates, context or {}, size), size
 
     def arrange(self, candidates: Columns, context: Mapping[str, Any], size: int) -> Columns:
         """A column for every feature. The context stays one row unless a candidate overrides it."""
