@@ -5,12 +5,11 @@ import re
 import runpy
 import shlex
 import tomllib
+from dataclasses import fields
 from pathlib import Path
 
-import pytest
-
 from making import config_of, serving
-from topslot.cli import SERVE_OPTIONS, build_parser, main
+from topslot.cli import build_app, main
 from topslot.settings import Settings
 from topslot_training import train
 from topslot_training.config import Config, parse_config
@@ -46,7 +45,7 @@ def test_your_own_log(market, tmp_path, monkeypatch):
     with serving("models") as server:
         assert shape(server.post("/rank", content=request).json()) == shape(json.loads(answer))
     assert "<svg" in Path("diagnosis.html").read_text() and "<svg" in Path("comparison.html").read_text()
-    assert all(build_parser().parse_args(command) for command in commands("docs/your-own-log.md", "text"))
+    assert all(build_app().parse_args(command) for command in commands("docs/your-own-log.md", "text"))
 
 
 def test_commands_and_python(tmp_path, monkeypatch, capsys):
@@ -71,12 +70,10 @@ def test_http_examples(market, tmp_path):
 
 def test_every_key_setting_and_method_is_documented(capsys):
     assert parse_config(tomllib.loads(blocks("docs/config.md", "toml")[0]), "the example").features.lists
-    assert set(SERVE_OPTIONS) == set(Settings.model_fields) - {"api_key"}
     keys = [key for section in Config.model_fields.values() for key in section.annotation.model_fields]
-    options = ["--" + name.replace("_", "-") for name in SERVE_OPTIONS]
+    options = ["--" + setting.name.replace("_", "-") for setting in fields(Settings)]
     for page, names in (("config", keys), ("operations", options), ("methods", [*METHODS, *CONVERSION_METHODS])):
         assert [name for name in names if f"`{name}`" not in (ROOT / f"docs/{page}.md").read_text()] == []
-    with pytest.raises(SystemExit):
-        main(["train", "--help"])
-    shown = "".join(capsys.readouterr().out.split())
+    main(["train", "--help"])
+    shown = re.sub(r"[\s│]", "", capsys.readouterr().out)
     assert ",".join(METHODS) in shown and ",".join(CONVERSION_METHODS) in shown

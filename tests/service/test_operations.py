@@ -162,6 +162,6 @@ def test_the_decision_log_rotates_whole_records(models, tmp_path):
 
 
 def test_the_service_loads_no_training_library():
-    code = "import sys, topslot.cli, topslot.server.worker; topslot.cli.build_parser(); print(*sys.modules)"
+    code = "import sys, topslot.cli, topslot.server.worker; topslot.cli.build_app(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "polars", "scipy"} & set(loaded)

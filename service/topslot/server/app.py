@@ -19,7 +19,7 @@ from topslot.server.logs import logger
 from topslot.server.metrics import Tally
 from topslot.server.routes import NOT_READY, status_routes
 from topslot.server.shadow import Shadow
-from topslot.settings import Settings
+from topslot.settings import Settings, api_key
 
 _PATHS = {f"/{name}": name for name in ENDPOINTS}
 _OPEN_PATHS = {"/healthz", "/readyz"}
@@ -42,7 +42,7 @@ class App:
         self._admission = Admission(settings)
         self._batcher = Batcher()
         self._routes = status_routes(settings, self.follower, tally)
-        self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
+        self._key = api_key()
         self._seconds = {name: tally.histogram("request_seconds", name) for name in ENDPOINTS}
         self._candidates = {name: tally.histogram("candidates", name) for name in ENDPOINTS}
         self._pctr = tally.histogram("pctr")

@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from topslot.api.openapi import describe
 from topslot.server.follower import Follower
 from topslot.server.metrics import PUBLISH_SECONDS, Tally
-from topslot.settings import Settings
+from topslot.settings import Settings, api_key
 from topslot.versions.manifest import Manifest
 
 NOT_READY = "no verified model is loaded"
@@ -46,7 +46,7 @@ def status_routes(settings: Settings, follower: Follower, tally: Tally) -> FastA
     def openapi() -> dict[str, Any]:
         document = get_openapi(title=app.title, version=app.version, routes=app.routes)
         document = describe(document, manifest() if follower.engine else None, settings.max_candidates)
-        if settings.api_key:
+        if api_key():
             document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
             document["security"] = [{"key": []}]
             for path in ("/healthz", "/readyz"):

@@ -18,12 +18,12 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from topslot.errors import ConfigError, TopslotError
 from topslot.server.logs import log, start_logging
-from topslot.settings import Settings
+from topslot.settings import Settings, api_key
 from topslot.versions.store import ModelStore
 
 READY, CLOSED = b"r", b"c"
@@ -74,8 +74,6 @@ class Supervisor:
 
     def _spawn(self) -> None:
         ours, theirs = socket.socketpair()
-        key = self._settings.api_key
-        settings = self._settings.model_dump(mode="json") | {"api_key": key and key.get_secret_value()}
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "topslot.server.worker"],
             stdin=subprocess.PIPE,
@@ -85,8 +83,8 @@ class Supervisor:
         )
         assert process.stdin
         with theirs, process.stdin:
-            orders = {"settings": settings, "channel": theirs.fileno(), "metrics": self._metrics_folder}
-            process.stdin.write(json.dumps(orders).encode())
+            orders = {"settings": asdict(self._settings), "channel": theirs.fileno(), "metrics": self._metrics_folder}
+            process.stdin.write(json.dumps(orders, default=str).encode())
         ours.setblocking(False)
         self._children.append(child := _Child(process, ours))
         self._selector.register(ours, selectors.EVENT_READ, child)
@@ -145,6 +143,7 @@ class Supervisor:
 
 
 def serve(settings: Settings) -> None:
+    api_key()
     store = ModelStore(settings.models)
     store.versions()
     if settings.shadow:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
+from pydantic import TypeAdapter
 
 from topslot.server.app import App
 from topslot.server.connection import Connection
@@ -114,7 +115,7 @@ def _repeat(job: Callable[[], None], stop: threading.Event) -> threading.Thread:
 def main() -> None:
     start_logging()
     orders = json.load(sys.stdin)
-    settings = Settings(**orders["settings"])
+    settings = TypeAdapter(Settings).validate_python(orders["settings"])
     app = App(settings, Path(orders["metrics"]))
     app.follower.poll()
     gc.freeze()

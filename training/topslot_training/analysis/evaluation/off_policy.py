@@ -26,7 +26,7 @@ _SLOT_TERMS = ("slots", "weight", "squared_weight", "unsupported", "differing", 
 
 
 def evaluate_policy(scorer: Scorer, decisions: Decisions, skip_bad: bool) -> dict[str, Any]:
-    engine = Engine(scorer, Settings.model_construct(models=Path(), max_candidates=1 << 30))
+    engine = Engine(scorer, Settings(models=Path(), max_candidates=1 << 30))
     rewards, slots, pages = np.zeros((GROUPS, 3, 2)), np.zeros((GROUPS, len(_SLOT_TERMS))), np.zeros(GROUPS)
     for index, decision in enumerate(decisions):
         try:

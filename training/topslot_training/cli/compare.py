@@ -1,0 +1,51 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from topslot.cli.options import Json
+from topslot_training.cli.options import (
+    CONVERSION_METHODS,
+    METHODS,
+    ConfigFile,
+    Device,
+    Events,
+    Logs,
+    Report,
+    Seed,
+    Several,
+    SkipBadRows,
+    read_config,
+)
+from topslot_training.cli.output import show, write_page
+
+
+def compare(
+    logs: Logs,
+    /,
+    *,
+    config: ConfigFile,
+    methods: Annotated[Several, Parameter(help=f"By default all of {METHODS}.")] = None,
+    conversion_methods: Annotated[Several, Parameter(help=f"By default all of {CONVERSION_METHODS}.")] = None,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    events: Events = None,
+    skip_bad_rows: SkipBadRows = False,
+    report: Report = None,
+    json: Json = False,
+) -> None:
+    """Train several methods on one split and tabulate them."""
+    from topslot_training.commands.compare import compare
+    from topslot_training.report import content
+    from topslot_training.report.pages import comparison_page
+
+    result = compare(
+        logs,
+        read_config(config, skip_bad_rows),
+        methods=methods,
+        conversion_methods=conversion_methods,
+        seed=seed,
+        device=device,
+        events=events,
+    )
+    show(result, content.comparison(result), json)
+    write_page(comparison_page(result), report, "compare")
