@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 import torch
 
+from topslot.decisions.reader import DecisionReader, lines_of
 from topslot_training.config import parse_config
 from topslot_training.data.log import Log
 from topslot_training.data.reading.files import find_files
@@ -94,6 +95,14 @@ def edit_manifest(folder, **fields):
     path = folder / "manifest.json"
     path.chmod(0o644)
     path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+def decisions_in(*files):
+    found = []
+    for file in files:
+        with file.open("rb") as stream:
+            found += DecisionReader(lines_of(stream, file.name), file.name)
+    return found
 
 
 def eventually(check, seconds=10):

@@ -1,26 +1,49 @@
-"""Bids and click probabilities in, winners and prices out. Nothing here knows models or HTTP.
+"""Bids in, winners and prices out. Nothing here knows models or HTTP.
 
 It works on plain lists: on a page's worth of ads, NumPy's cost per call outweighs the arithmetic.
 """
 
 from collections.abc import Hashable, Sequence
+from enum import StrEnum
 from itertools import accumulate, pairwise
 from operator import mul
 from random import Random
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-Pricing = Literal["gsp", "vcg", "first_price"]
-Reason = Literal["below_reserve", "same_advertiser", "no_slot"]
-
 _LONG_LIST = 150  # from here on NumPy sorts faster
+_ROUNDING = 1 - 1e-7  # this close under its reserve, a value is taken to equal it: float32 rounds by up to 6e-8
 
 
-class Rules(NamedTuple):
-    slots: int | None = None
-    reserve: float = 0.0
-    pricing: Pricing = "gsp"
+class Pricing(StrEnum):
+    """How the winners' prices are set."""
+
+    GSP = "gsp"
+    VCG = "vcg"
+    FIRST_PRICE = "first_price"
+
+
+class Reason(StrEnum):
+    """Why a candidate was not ranked."""
+
+    BELOW_RESERVE = "below_reserve"
+    SAME_ADVERTISER = "same_advertiser"
+    NO_SLOT = "no_slot"
+
+
+class Bids(NamedTuple):
+    """One entry for each candidate. Each pays for a unit of its own, such as a click or a thousand views."""
+
+    values: Sequence[float]
+    """The most that it pays for a unit."""
+    rates: Sequence[float]
+    """The units that one view in the top slot is expected to bring."""
+    reserves: Sequence[float]
+    """The least that it pays for a unit."""
+
+    def scores(self) -> list[float]:
+        return list(map(mul, self.values, self.rates))
 
 
 class Allocation(NamedTuple):
@@ -29,7 +52,7 @@ class Allocation(NamedTuple):
     winners: list[int]
     """From the top slot down."""
     prices: list[float]
-    """Per click, one for each winner."""
+    """One for each winner, for its own unit."""
     eligible: list[int]
     """All who could have had a slot, best first."""
     dropped: dict[Reason, list[int]]
@@ -39,35 +62,36 @@ class Allocation(NamedTuple):
 
 def run_auction(
     ids: Sequence[str | int],
-    values: Sequence[float],
-    pctr: Sequence[float],
+    bids: Bids,
     curve: Sequence[float],
-    rules: Rules,
+    slots: int | None = None,
+    pricing: Pricing = Pricing.GSP,
     advertisers: Sequence[Hashable] | None = None,
 ) -> Allocation:
-    """Rank by value per click times pctr. With `advertisers`, keep only the best candidate of each."""
-    slots, reserve, pricing = rules
-    scores = list(map(mul, values, pctr))
+    """Rank by value times rate. With `advertisers`, keep only the best candidate of each."""
+    values, rates, reserves = bids
+    scores = bids.scores()
     order = _best_first(scores, ids)
     dropped: dict[Reason, list[int]] = {}
-    if reserve:
-        dropped["below_reserve"] = [i for i in order if values[i] < reserve]
-        order = [i for i in order if values[i] >= reserve]
+    if any(reserves) and (too_low := [i for i in order if values[i] < reserves[i] * _ROUNDING]):
+        dropped[Reason.BELOW_RESERVE], out = too_low, set(too_low)
+        order = [i for i in order if i not in out]
     if advertisers is not None:
-        order, dropped["same_advertiser"] = _first_of_each(order, advertisers)
+        order, dropped[Reason.SAME_ADVERTISER] = _first_of_each(order, advertisers)
     winners = order[:slots]
     if len(winners) < len(order):
-        dropped["no_slot"] = order[slots:]
-    if pricing == "first_price":
-        return Allocation(winners, [values[i] for i in winners], order, dropped, scores)
+        dropped[Reason.NO_SLOT] = order[slots:]
+    if pricing == Pricing.FIRST_PRICE:
+        return Allocation(winners, [max(values[i], reserves[i]) for i in winners], order, dropped, scores)
     below = [scores[i] for i in order[1 : len(winners) + 1]] + [0.0]
-    prices = [  # kept between the reserve and the value; calls of min and max would take twice as long
-        reserve if (least := rival / pctr[i]) < reserve else least if least < values[i] else values[i]
-        for i, rival in zip(winners, below, strict=False)
-    ]
-    if pricing == "vcg":
-        for slot, price in enumerate(_vcg(below, [pctr[i] for i in winners[: len(curve)]], curve, reserve)):
-            prices[slot] = min(max(price, reserve), prices[slot])  # these bounds only undo rounding
+    prices = []
+    for i, rival in zip(winners, below, strict=False):  # calls of min and max would take twice as long
+        least = rival / rates[i]
+        price = least if least < values[i] else values[i]
+        prices.append(price if price > reserves[i] else reserves[i])
+    if pricing == Pricing.VCG:
+        for slot, price in enumerate(_vcg(winners[: len(curve)], below, bids, curve)):
+            prices[slot] = min(max(price, reserves[winners[slot]]), prices[slot])  # these bounds only undo rounding
     return Allocation(winners, prices, order, dropped, scores)
 
 
@@ -95,25 +119,25 @@ def _first_of_each(order: list[int], advertisers: Sequence[Hashable]) -> tuple[l
     return kept, rest
 
 
-def _vcg(below: list[float], pctr: list[float], curve: Sequence[float], reserve: float) -> list[float]:
-    """Each step up the curve is paid at the least bid that would still have won it."""
-    attention = list(accumulate(curve[: len(pctr)], min))  # prices need a curve that never rises
-    steps = [upper - lower for upper, lower in pairwise([*attention, 0.0])]
+def _vcg(winners: list[int], below: list[float], bids: Bids, curve: Sequence[float]) -> list[float]:
+    """Each step up the curve is paid at the least value that would still have won it."""
+    examination = list(accumulate(curve[: len(winners)], min))  # prices need a curve that never rises
+    steps = [upper - lower for upper, lower in pairwise([*examination, 0.0])]
     return [
-        sum(steps[j] * max(below[j] / pctr[k], reserve) for j in range(k, len(pctr))) / attention[k]
-        for k in range(len(pctr))
+        sum(steps[j] * max(below[j] / bids.rates[i], bids.reserves[i]) for j in range(k, len(winners))) / examination[k]
+        for k, i in enumerate(winners)
     ]
 
 
-def shuffle(allocation: Allocation, reserve: float, random: Random) -> Allocation:
-    """Fill the same slots at random from the eligible. No bid won them, so they cost the reserve."""
+def shuffle(allocation: Allocation, reserves: Sequence[float], random: Random) -> Allocation:
+    """Fill the same slots at random from the eligible. No bid won them, so each costs its reserve."""
     order, slots = random.sample(allocation.eligible, len(allocation.eligible)), len(allocation.winners)
-    dropped: dict[Reason, list[int]] = {**allocation.dropped, "no_slot": order[slots:]}
-    return allocation._replace(winners=order[:slots], prices=[reserve] * slots, dropped=dropped)
+    dropped: dict[Reason, list[int]] = {**allocation.dropped, Reason.NO_SLOT: order[slots:]}
+    return allocation._replace(winners=order[:slots], prices=[reserves[i] for i in order[:slots]], dropped=dropped)
 
 
 def propensities(allocation: Allocation, share: float) -> list[float]:
-    """The chance of each winner being in its slot, when `share` of pages are shuffled."""
+    """The probability of each winner being in its slot, when `share` of pages are shuffled."""
     winners, eligible = allocation.winners, allocation.eligible
     return [
         (1 - share) * (i == by_merit) + share / len(eligible) for i, by_merit in zip(winners, eligible, strict=False)

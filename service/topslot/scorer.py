@@ -1,6 +1,5 @@
 """A verified model version, ready to score. The service and every offline command score through it."""
 
-import fcntl
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -16,8 +15,9 @@ from topslot.features.encoder import Columns, Encoder
 from topslot.features.schema import Feature
 from topslot.features.vocabulary import Vocabulary
 from topslot.types import Arrays, Floats, Ints
+from topslot.versions.locks import held
 from topslot.versions.manifest import GRAPH, VOCABULARY, read_manifest, verify_files
-from topslot.versions.store import ModelStore, locked
+from topslot.versions.store import ModelStore
 
 TOLERANCE = 1e-5
 MAX_COPIED_CHARACTERS = 1 << 23
@@ -50,7 +50,7 @@ class Scorer:
         folder = Path(folder)
         self.manifest = manifest = read_manifest(folder)
         hold = ExitStack()
-        hold.enter_context(locked(folder, fcntl.LOCK_SH))  # keeps pruning away
+        hold.enter_context(held(folder))
         weakref.finalize(self, hold.close)
         verify_files(folder, manifest)
         self.version = manifest.version

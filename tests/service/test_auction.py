@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topslot.auction import Rules, propensities, run_auction, shuffle
+from topslot.auction import Bids, propensities, run_auction, shuffle
 
 money = st.sampled_from([0, 0.5, 1, 2]) | st.floats(0.001, 10)
 bidders = st.lists(st.tuples(money, st.sampled_from([0.1, 0.2]) | st.floats(0.001, 1)), min_size=1, max_size=7)
@@ -19,7 +19,7 @@ def auction(ads, curve=(1,), slots=None, reserve=0.0, pricing="gsp", ids=None, a
     """Each winner's id and price, from the top slot down."""
     ids = ids or list(range(len(ads)))
     bids, pctr = np.array(ads, float).reshape(-1, 2).T.tolist()
-    page = run_auction(ids, bids, pctr, curve, Rules(slots, reserve, pricing), advertisers)
+    page = run_auction(ids, Bids(bids, pctr, [reserve] * len(ads)), curve, slots, pricing, advertisers)
     assert sorted(chain(page.winners, *page.dropped.values())) == list(range(len(ads)))
     return {ids[i]: price for i, price in zip(page.winners, page.prices, strict=True)}
 
@@ -91,12 +91,12 @@ def test_under_vcg_nobody_gains_by_lying(ads, curve, reserve, lie):
 
 
 def test_propensities_are_the_frequencies_of_exploration():
-    page = run_auction(list("abcd"), [4, 3, 2, 0.1], [0.1] * 4, [1, 1], Rules(2, 0.5))
+    page = run_auction(list("abcd"), Bids([4, 3, 2, 0.1], [0.1] * 4, [0.5] * 4), [1, 1], 2)
     random, seen, stated = Random(0), np.zeros((2, 4)), np.zeros((2, 4))
     for _ in range(4000):
-        shown = shuffle(page, 0.5, random) if random.random() < 0.3 else page
+        shown = shuffle(page, [0.5] * 4, random) if random.random() < 0.3 else page
         seen[[0, 1], shown.winners] += 1 / 4000
         stated[[0, 1], shown.winners] = propensities(shown, 0.3)
     np.testing.assert_allclose(stated, [[0.8, 0.1, 0.1, 0], [0.1, 0.8, 0.1, 0]])
     np.testing.assert_allclose(seen, stated, atol=0.02)
-    assert shuffle(page, 0.5, random).prices == [0.5, 0.5]
+    assert shuffle(page, [0.5] * 4, random).prices == [0.5, 0.5]

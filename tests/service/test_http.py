@@ -89,7 +89,8 @@ def test_cpa_bids_and_one_per_advertiser(server, body):
     answer = server.post("/rank", json=body | {"one_per_advertiser": True}).json()
     top = answer["ranked"][0]
     assert top["score"] == pytest.approx(1000 * top["pctr"] * top["pcvr"])
-    assert answer["dropped"] == [{"id": body["candidates"][1]["id"], "reason": "same_advertiser"}]
+    assert {"id": body["candidates"][1]["id"], "reason": "same_advertiser"} in answer["dropped"]
+    assert len(answer["ranked"]) == 1 + len({ad["features"]["advertiser"] for ad in body["candidates"][2:]}) < 7
 
 
 def test_where_a_feature_is_sent_does_not_matter(server, body):

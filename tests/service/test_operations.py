@@ -12,7 +12,7 @@ from collections import Counter
 import httpx
 import pytest
 
-from making import clone_version, edit_manifest, eventually, serving
+from making import clone_version, decisions_in, edit_manifest, eventually, serving
 from topslot.server.admission import Admission, Overloaded
 from topslot.settings import Settings
 from topslot.versions.store import ModelStore
@@ -62,7 +62,7 @@ def test_connections_are_shared_counts_add_up_and_a_dead_worker_is_replaced(mode
         assert server.metric("topslot_pctr_count") == 16
         assert server.metric('topslot_feature_unseen_total{feature="ad_id"}') == 8
         assert server.metric('topslot_feature_missing_total{feature="hist_ctr"}') == 8
-        assert [len(file.read_text().splitlines()) for file in (tmp_path / "decisions").iterdir()] == [4, 4]
+        assert [len(decisions_in(file)) for file in (tmp_path / "decisions").iterdir()] == [4, 4]
         os.kill(server.events("version loaded")[0]["pid"], signal.SIGKILL)
         eventually(lambda: len(server.events("version loaded")) == 3, 30)
         assert server.metric('topslot_requests_total{endpoint="rank",status="200"}') == 8
@@ -146,19 +146,6 @@ def test_a_shadow_version_shows_in_metrics_only(models):
         assert server.post("/rank", json=server.example()).json()["model"] == current
         eventually(lambda: server.metric('topslot_shadow_requests_total{result="scored"}') == 1)
         assert server.metric("topslot_shadow_pctr_ratio_sum") == pytest.approx(2)
-
-
-def test_the_decision_log_rotates_whole_records(models, tmp_path):
-    with serving(models, decision_log=tmp_path / "log", decision_log_bytes=1, explore=1) as server:
-        body = {key: value for key, value in server.example().items() if key != "request_id"}
-        answers = []
-        for _ in range(2):
-            answers.append(server.post("/rank", content=json.dumps(body, indent=2)).json())
-            eventually(lambda: server.metric('topslot_decisions_total{result="written"}') == len(answers))
-    records = sorted((json.loads(file.read_text()) for file in (tmp_path / "log").iterdir()), key=lambda r: r["time"])
-    assert [(r["request"], r["response"], len(r["pctr"])) for r in records] == [(body, answer, 2) for answer in answers]
-    assert answers[0]["randomized"] and answers[0]["request_id"] != answers[1]["request_id"]
-    assert [(ad["price"], ad["propensity"]) for ad in answers[0]["ranked"]] == [(0.05, 0.5)] * 2
 
 
 def test_the_service_loads_no_training_library():

@@ -8,6 +8,7 @@ import pytest
 
 from making import FIXTURES, market_config
 from topslot.api.engine import Engine
+from topslot.decisions.records import encode_decision, zstd
 from topslot.errors import LogError
 from topslot.scorer import Scorer
 from topslot.server.decisions import DecisionLog
@@ -26,12 +27,12 @@ def served(market, trained, folder, pages, explore):
     log = DecisionLog(folder, 1 << 30, Tally(folder))
 
     def rank(body):
-        scored = engine.evaluate("rank", body)
-        log.add(body, scored.outputs["pctr"], answer := msgspec.json.encode(engine.rank(scored)))
-        return answer
+        decided = engine.decide("rank", engine.evaluate("rank", body))
+        log.add(encode_decision(body, decided))
+        return msgspec.json.encode(engine.answer(decided))
 
     day = play(market[0].market, market[0].market.draw(pages), rank, "r")
-    log.flush()
+    log.close()
     day.events.write_csv(folder.with_suffix(".csv"))
     return day
 
@@ -39,7 +40,7 @@ def served(market, trained, folder, pages, explore):
 def test_events_join_once_and_a_torn_line_is_passed_over(market, trained, tmp_path):
     day = served(market, trained, tmp_path / "log", 200, explore=0.5)
     (file,) = (tmp_path / "log").iterdir()
-    file.write_bytes(file.read_bytes() * 2 + b'{"topslot_decision":1,"request":"caf\xc3')
+    file.write_bytes(file.read_bytes() * 2 + zstd.compress(b'{"topslot_decision":2,"request":"caf\xc3'))
     stray = pl.DataFrame({"request_id": "unknown", "id": "a", "event": "click"})
     pl.concat([day.events.head(5), stray]).write_ndjson(tmp_path / "late.jsonl")
     events = [tmp_path / "log.csv", tmp_path / "late.jsonl"]
@@ -70,9 +71,9 @@ def test_off_policy_intervals_cover_the_truth(market, trained, tmp_path):
 def test_without_exploration_another_ranking_cannot_be_judged(market, trained, tmp_path):
     served(market, trained, tmp_path / "log", 300, explore=0)
     (file,) = (tmp_path / "log").iterdir()
-    records = [json.loads(line) for line in file.read_text().splitlines()]
+    records = [json.loads(line) for line in zstd.decompress(file.read_bytes()).splitlines()]
     for record in records:
-        record["response"]["ranked"].reverse()
+        record["page"]["winners"].reverse()
     file.write_text("\n".join(json.dumps(record, separators=(",", ":")) for record in records))
     policy = evaluate(tmp_path / "log", trained.folder.parent, events=tmp_path / "log.csv")["off_policy"]
     assert not policy["reliable"] and "--explore" in policy["warning"]

@@ -1,23 +1,20 @@
 """/score and /rank for one model version: a body in, an answer out, with no HTTP in between."""
 
 import uuid
-from collections.abc import Sequence
-from itertools import accumulate, repeat
+from itertools import accumulate
 from random import Random
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import UNSET
 
 from topslot import auction
-from topslot.api.requests import Request, RequestReader
-from topslot.api.responses import Dropped, Ranked, RankResponse, Score, ScoreColumns, ScoreResponse
-from topslot.errors import RequestError
+from topslot.api.bids import advertisers_of, bids_of
+from topslot.api.requests import ADVERTISER, Body, Request, RequestReader
+from topslot.api.responses import Decided, Page, RankResponse, ScoreResponse, rank_response, score_response
 from topslot.features.encoder import Columns
 from topslot.scorer import Scorer
 from topslot.settings import Settings
 from topslot.types import Arrays
-from topslot.versions.manifest import Output
 
 ENDPOINTS = ("score", "rank")
 
@@ -35,15 +32,24 @@ class Scored(NamedTuple):
 
 
 class Engine:
+    """A request is arranged into columns, scored, decided and answered. Only scoring is done for several at once."""
+
     def __init__(self, scorer: Scorer, settings: Settings) -> None:
         self.scorer, self._settings = scorer, settings
         features = scorer.manifest.encoder.features
-        self._readers = {name: RequestReader(name, features, settings.max_candidates) for name in ENDPOINTS}
-        self._outcomes = [name for name in scorer.manifest.outputs if name != "pctr"]
+        self._names = [f.name for f in features]
+        for_the_auction = [] if ADVERTISER.name in self._names else [ADVERTISER]
+        self._readers = {
+            "score": RequestReader("score", features, settings.max_candidates),
+            "rank": RequestReader("rank", features + for_the_auction, settings.max_candidates),
+        }
         self.random = Random()
 
-    def arrange(self, endpoint: str, body: bytes) -> Arranged:
-        request = self._readers[endpoint].read(body)
+    def read(self, endpoint: str, body: Body) -> Request:
+        return self._readers[endpoint].read(body)
+
+    def arrange(self, endpoint: str, body: Body) -> Arranged:
+        request = self.read(endpoint, body)
         return Arranged(request, self.scorer.arrange(request.features, request.context, len(request.ids)))
 
     def score(self, arranged: Arranged) -> Scored:
@@ -51,7 +57,7 @@ class Engine:
         inputs = self.scorer.encoder.encode(columns)
         return Scored(request, columns, inputs, self.scorer.run(inputs, len(request.ids)))
 
-    def evaluate(self, endpoint: str, body: bytes) -> Scored:
+    def evaluate(self, endpoint: str, body: Body) -> Scored:
         return self.score(self.arrange(endpoint, body))
 
     def score_together(self, requests: list[Arranged]) -> list[Scored]:
@@ -59,77 +65,54 @@ class Engine:
         sizes = [len(request.ids) for request, _ in requests]
         if len(requests) == 1 or 0 in sizes or self.scorer.positions_need_inputs:
             return list(map(self.score, requests))
-        merged: dict[str, list[Any]] = {name: [] for name in requests[0].columns}
+        merged: dict[str, list[Any]] = {name: [] for name in self._names}
         for size, (_, columns) in zip(sizes, requests, strict=True):
-            for name, column in columns.items():
-                merged[name] += column if len(column) == size else column * size
+            for name, values in merged.items():
+                values += column if len(column := columns[name]) == size else column * size
         outputs = self.scorer.run(self.scorer.encoder.encode(merged), sum(sizes)).items()
         return [
             Scored(*arranged, {}, {name: values[end - size : end] for name, values in outputs})
             for arranged, size, end in zip(requests, sizes, accumulate(sizes), strict=True)
         ]
 
-    def answer(self, endpoint: str, scored: Scored) -> ScoreResponse | RankResponse:
-        return self._scores(scored) if endpoint == "score" else self.rank(scored)
+    def decide(self, endpoint: str, scored: Scored) -> Decided:
+        request, version = scored.request, self.scorer.version
+        request_id = request.body.request_id
+        if endpoint == "score":
+            request_id = request_id if type(request_id) in (str, int) and request_id != "" else None
+            return Decided(version, request_id, request.ids, scored.outputs, request.in_rows)
+        if request_id in (None, "") and self._settings.decision_log:
+            request_id = uuid.uuid4().hex
+        return Decided(version, request_id, request.ids, scored.outputs, True, *self._auction(scored))
 
-    def _scores(self, scored: Scored) -> ScoreResponse:
-        request, _, _, outputs = scored
-        lists = {name: values.tolist() for name, values in outputs.items()}
-        if request.in_rows:
-            columns = [lists.get(name, repeat(UNSET)) for name in get_args(Output)]
-            return ScoreResponse(self.scorer.version, list(map(Score, request.ids, *columns)))
-        return ScoreResponse(self.scorer.version, ScoreColumns(request.ids, **lists))  # type: ignore[arg-type]
+    def answer(self, decided: Decided) -> ScoreResponse | RankResponse:
+        return rank_response(decided) if decided.page else score_response(decided)
 
     def rank(self, scored: Scored) -> RankResponse:
-        request, _, inputs, outputs = scored
-        body, ids, pctr = request.body, request.ids, outputs["pctr"].tolist()
-        advertisers, curve = request.column("advertiser"), self.scorer.attention(inputs)
-        rules = auction.Rules(body.slots, body.reserve, body.pricing)
-        page = auction.run_auction(
-            ids,
-            values_per_click(request, outputs),
-            pctr,
-            curve,
-            rules,
-            advertisers if body.one_per_advertiser else None,
-        )
-        randomized = self.random.random() < share if (share := self._settings.explore) else UNSET
-        if randomized:
-            page = auction.shuffle(page, body.reserve, self.random)
-        winners, prices, _, losers, scores = page
-        ranked = [Ranked(ids[i], k + 1, pctr[i], None, scores[i], prices[k]) for k, i in enumerate(winners)]
-        self._add_position_pctr(ranked, winners, scored, curve)
-        for name in self._outcomes:
-            for winner, value in zip(ranked, outputs[name][winners].tolist(), strict=True):
-                setattr(winner, name, value)
+        return rank_response(self.decide("rank", scored))
+
+    def _auction(self, scored: Scored) -> tuple[Page, list[float]]:
+        """The page, and each candidate's score."""
+        request, columns, inputs, outputs = scored
+        body, bids, curve = request.body, bids_of(request, outputs), self.scorer.attention(inputs)
+        advertisers = None
+        if body.one_per_advertiser:
+            shared = request.context.get(ADVERTISER.name)
+            advertisers = advertisers_of(request, columns.get(ADVERTISER.name, [shared]))
+        pricing, share = body.pricing or auction.Pricing.GSP, self._settings.explore
+        found = auction.run_auction(request.ids, bids, curve, body.slots, pricing, advertisers)
+        if randomized := bool(share) and self.random.random() < share:
+            found = auction.shuffle(found, bids.reserves, self.random)
+        position_pctr = self._position_pctr(found.winners[: len(curve)], scored, curve)
+        page = Page(found.winners, found.prices, position_pctr, found.dropped)
         if share:
-            for winner, chance in zip(ranked, auction.propensities(page, share), strict=True):
-                winner.propensity = chance
-        dropped = [Dropped(ids[i], reason) for reason in losers for i in losers[reason]]
-        request_id = uuid.uuid4().hex if body.request_id is None and self._settings.decision_log else body.request_id
-        return RankResponse(self.scorer.version, request_id, ranked, dropped, randomized)
+            page.randomized, page.propensities = randomized, auction.propensities(found, share)
+        return page, found.scores
 
-    def _add_position_pctr(self, ranked: list[Ranked], winners: list[int], scored: Scored, curve: list[float]) -> None:
-        """Down to the curve's last slot."""
+    def _position_pctr(self, winners: list[int], scored: Scored, curve: list[float]) -> list[float]:
+        pctr = scored.outputs["pctr"]
         if self.scorer.manifest.held:
-            for winner, attention in zip(ranked, curve, strict=False):
-                winner.position_pctr = min(winner.pctr * attention, 1.0)
-            return
-        positions, winners = np.ones(len(scored.request.ids), np.int64), winners[: len(curve)]
+            return [min(pctr.item(i) * examination, 1.0) for i, examination in zip(winners, curve, strict=False)]
+        positions = np.ones(len(pctr), np.int64)
         positions[winners] = range(1, len(winners) + 1)
-        chances = self.scorer.at_positions(scored.inputs, scored.outputs["pctr"], positions)
-        for winner, chance in zip(ranked, chances[winners].tolist(), strict=False):
-            winner.position_pctr = chance
-
-
-def values_per_click(request: Request, outputs: Arrays) -> Sequence[float]:
-    bids, kinds = request.column("bid") or (), request.column("bid_type")
-    if kinds is None or "cpa" not in kinds:
-        return bids
-    if "pcvr" not in outputs:
-        raise RequestError(
-            f"candidate {request.ids[kinds.index('cpa')]!r} has a `cpa` bid, but this model has no pcvr: "
-            "train it with a `conversion` column"
-        )
-    rows = zip(bids, kinds, outputs["pcvr"].tolist(), strict=True)
-    return [bid * pcvr if kind == "cpa" else bid for bid, kind, pcvr in rows]
+        return list(self.scorer.at_positions(scored.inputs, pctr, positions)[winners].tolist())

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from topslot.api.engine import ENDPOINTS
-from topslot.api.requests import request_type
+from topslot.api.requests import request_types
 from topslot.api.responses import Problem, RankResponse, ScoreResponse
 from topslot.versions.manifest import Manifest
 
@@ -39,7 +39,7 @@ def example(manifest: Manifest, endpoint: str) -> dict[str, Any]:
 def describe(document: dict[str, Any], manifest: Manifest | None, max_candidates: int) -> dict[str, Any]:
     """Add the two scoring endpoints to FastAPI's description of the others."""
     features = manifest.encoder.features if manifest else []
-    requests = [request_type(endpoint, features, max_candidates) for endpoint in ENDPOINTS]
+    requests = request_types(features, max_candidates).values()
     (problem, *schemas), components = msgspec.json.schema_components(
         [Problem, *requests, ScoreResponse, RankResponse], ref_template="#/components/schemas/{name}"
     )

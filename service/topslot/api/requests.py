@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from enum import StrEnum
 from operator import attrgetter
 from types import GenericAlias
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType, field
@@ -15,22 +16,42 @@ from topslot.errors import RequestError
 from topslot.features.schema import Feature
 from topslot.scorer import fill_in
 
+
+class BidType(StrEnum):
+    """What a bid is for."""
+
+    CPC = "cpc"
+    CPA = "cpa"
+    ROAS = "roas"
+    CPM = "cpm"
+
+
+Body = bytes | dict[str, Any]
+"""A request as JSON, or as the same document in Python's own types."""
+
 Id = str | int
 Money = Annotated[float, Meta(ge=0, le=1e300)]
 Category = str | int | float | bool | None
-VALUE_TYPES: dict[str, Any] = {"categorical": Category, "numeric": float | None, "list": list[Category] | None}
+VALUE_TYPES: dict[str, Any] = {
+    "categorical": Category,
+    "numeric": float | None,
+    "list": list[Category] | None,
+    "text": str | None,
+    "vector": list[float] | None,
+}
 
-Key = tuple[str, Any] | tuple[str, Any, Any]
-"""A key's name, its type and, unless it is required, its default."""
+# Each optional key and its type. Null is the same as leaving it out, as Go and Java clients send it.
+BID_KEYS: dict[str, Any] = {"bid_type": BidType, "multiplier": Money, "reserve": Money, "advertiser": Id}
+AUCTION_KEYS: dict[str, Any] = {
+    "request_id": Id,
+    "slots": Annotated[int, Meta(ge=0)],
+    "reserve": Money,
+    "pricing": Pricing,
+    "one_per_advertiser": bool,
+}
 
-BID_KEYS: list[Key] = [("bid", Money), ("bid_type", Literal["cpc", "cpa"], "cpc"), ("advertiser", Id | None, None)]
-AUCTION_KEYS: list[Key] = [
-    ("request_id", Id | None, None),
-    ("slots", Annotated[int, Meta(ge=0)] | None, None),
-    ("reserve", Money, 0.0),
-    ("pricing", Pricing, "gsp"),
-    ("one_per_advertiser", bool, False),
-]
+ADVERTISER = Feature(name="advertiser", kind="categorical", optional=True)
+"""The auction reads this feature even where the model does not."""
 
 
 class Request(NamedTuple):
@@ -45,8 +66,8 @@ class Request(NamedTuple):
         """One of the candidates' keys, such as `bid`; None if the column form leaves it out."""
         if self.in_rows:
             return list(map(attrgetter(key), self.body.candidates))
-        column: Sequence[Any] | UnsetType = getattr(self.body.candidates, key)
-        return None if column is UNSET else _as_long_as(self.ids, key, column)
+        column: Sequence[Any] | None = getattr(self.body.candidates, key)
+        return column if column is None else _as_long_as(self.ids, key, column)
 
 
 def _as_long_as(ids: Sequence[Id], key: str, column: Sequence[Any]) -> Sequence[Any]:
@@ -59,39 +80,43 @@ def _struct(name: str, keys: list[Any], closed: bool = True) -> Any:
     return msgspec.defstruct(name, keys, kw_only=True, forbid_unknown_fields=closed, gc=False)
 
 
-def _ignored(keys: list[Key]) -> list[Key]:
-    return [(name, Any, None) for name, *_ in keys]
+def _optional(keys: dict[str, Any]) -> list[tuple[str, Any, None]]:
+    return [(name, kind if kind is Any else kind | None, None) for name, kind in keys.items()]
 
 
-def request_type(endpoint: str, features: list[Feature], max_candidates: int) -> Any:
-    """The body of /score or /rank. /score accepts /rank's keys and does not look at them."""
+def _feature_struct(name: str, features: list[Feature], in_columns: bool) -> Any:
+    """Its fields are numbered, since a feature's name need not be an identifier."""
+    kinds = [VALUE_TYPES[f.kind] for f in features]
+    kinds = [GenericAlias(list, kind) | None for kind in kinds] if in_columns else kinds
+    keys = [
+        (f"feature{index}", kind | UnsetType, field(default=UNSET, name=f.name))
+        for index, (f, kind) in enumerate(zip(features, kinds, strict=True))
+    ]
+    return _struct(name, keys, closed=False)
 
-    def feature_struct(name: str, in_columns: bool) -> Any:
-        kinds = [VALUE_TYPES[f.kind] for f in features]
-        kinds = [GenericAlias(list, kind) for kind in kinds] if in_columns else kinds
-        keys = [
-            (f"feature{i}", kind | UnsetType, field(default=UNSET, name=f.name))
-            for i, (f, kind) in enumerate(zip(features, kinds, strict=True))
-        ]
-        return _struct(endpoint.title() + name, keys, closed=False)
+
+def request_types(features: list[Feature], max_candidates: int) -> dict[str, Any]:
+    """The bodies of /score and /rank. /score accepts /rank's keys and does not look at them."""
 
     def many(item: Any) -> Any:
         return Annotated[list[item], Meta(max_length=max_candidates)]
 
-    values, arrays = feature_struct("Features", False), feature_struct("FeatureColumns", True)
-    bid_columns: list[Key] = [
-        (name, many(kind) | UnsetType, UNSET) if default else (name, many(kind)) for name, kind, *default in BID_KEYS
-    ]
-    bids, auction = BID_KEYS, AUCTION_KEYS
-    if endpoint != "rank":
-        bids, bid_columns, auction = _ignored(bids), _ignored(bids), _ignored(auction)
-    prefix = endpoint.title()
-    row = _struct(prefix + "Candidate", [("id", Id), ("features", values, field(default_factory=values)), *bids])
-    columns = _struct(
-        prefix + "Columns", [("id", many(Id)), ("features", arrays, field(default_factory=arrays)), *bid_columns]
-    )
-    context = ("context", values, field(default_factory=values))
-    return _struct(prefix + "Request", [context, ("candidates", many(row) | columns), *auction])
+    values = _feature_struct("Features", features, in_columns=False)
+    arrays = _feature_struct("FeatureColumns", features, in_columns=True)
+
+    def request(prefix: str, row_keys: list[Any], column_keys: list[Any], auction: dict[str, Any]) -> Any:
+        row = _struct(f"{prefix}Candidate", [("id", Id), *_optional({"features": values}), *row_keys])
+        columns = _struct(f"{prefix}Columns", [("id", many(Id)), *_optional({"features": arrays}), *column_keys])
+        keys = [*_optional({"context": values}), ("candidates", many(row) | columns), *_optional(auction)]
+        return _struct(f"{prefix}Request", keys)
+
+    ignored = _optional(dict.fromkeys(["bid", *BID_KEYS], Any))
+    bid_row = [("bid", Money), *_optional(BID_KEYS)]
+    bid_columns = [("bid", many(Money)), *_optional({name: many(kind | None) for name, kind in BID_KEYS.items()})]
+    return {
+        "score": request("Score", ignored, ignored, dict.fromkeys(AUCTION_KEYS, Any)),
+        "rank": request("Rank", bid_row, bid_columns, AUCTION_KEYS),
+    }
 
 
 def _all_given(column: Sequence[Any]) -> bool:
@@ -100,36 +125,51 @@ def _all_given(column: Sequence[Any]) -> bool:
 
 
 class RequestReader:
+    """Reads one endpoint's bodies into a column for each of these features."""
+
     def __init__(self, endpoint: str, features: list[Feature], max_candidates: int) -> None:
         self._features = features
         self._names = [f.name for f in features]
-        self._decode = msgspec.json.Decoder(request_type(endpoint, features, max_candidates)).decode
+        self._no_features = (UNSET,) * len(features)
+        self._decoder = msgspec.json.Decoder(request_types(features, max_candidates)[endpoint])
 
-    def read(self, data: bytes) -> Request:
+    def read(self, data: Body) -> Request:
         """Raises msgspec's errors for a body of the wrong shape, and RequestError for the rest."""
-        if not data.isascii():
-            data.decode()  # msgspec does not look inside what it ignores, and the decision log keeps that too
-        body = self._decode(data)
+        request = self.decode(data)
+        ids = request.ids
+        if len(ids) > 1 and len(set(map(str, ids))) < len(ids):  # 7 and "7" are one id, as they are in the events
+            raise RequestError(f"candidate id {Counter(map(str, ids)).most_common(1)[0][0]!r} is repeated")
+        return request
+
+    def decode(self, data: Body) -> Request:
+        """As `read`, for a request that was already answered: its ids are not checked again."""
+        if isinstance(data, bytes):
+            if not data.isascii():
+                data.decode()  # msgspec does not look inside what it ignores, and the decision log keeps that too
+            body = self._decoder.decode(data)
+        else:
+            body = msgspec.convert(data, self._decoder.type)
         context = self._given(body.context)
         candidates = body.candidates
         if in_rows := type(candidates) is list:
             ids = [candidate.id for candidate in candidates]
             features = self._transpose(candidates, context)
         else:
-            ids, features = candidates.id, self._given(candidates.features)
+            ids = candidates.id
+            features = {name: column for name, column in self._given(candidates.features).items() if column is not None}
             for name, column in features.items():
                 if len(column) != len(ids):
                     _as_long_as(ids, f"features.{name}", column)
-        if len(set(ids)) < len(ids):
-            raise RequestError(f"candidate id {Counter(ids).most_common(1)[0][0]!r} is repeated")
         return Request(body, ids, features, context, in_rows)
 
-    def _given(self, values: msgspec.Struct) -> dict[str, Any]:
+    def _given(self, values: msgspec.Struct | None) -> dict[str, Any]:
+        if values is None:
+            return {}
         return {name: value for name, value in zip(self._names, astuple(values), strict=True) if value is not UNSET}
 
     def _transpose(self, candidates: list[Any], context: dict[str, Any]) -> dict[str, Sequence[Any]]:
         columns: dict[str, Sequence[Any]] = {}
-        rows = [astuple(candidate.features) for candidate in candidates]
+        rows = [self._no_features if c.features is None else astuple(c.features) for c in candidates]
         for feature, column in zip(self._features, zip(*rows, strict=True), strict=False):
             if _all_given(column):
                 columns[feature.name] = column

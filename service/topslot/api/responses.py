@@ -1,9 +1,16 @@
 """Response bodies. A key that does not apply is left out."""
 
+from collections.abc import Mapping, Sequence
+from itertools import repeat
+from typing import NamedTuple
+
 from msgspec import UNSET, Struct, UnsetType
 
 from topslot.api.requests import Id
 from topslot.auction import Reason
+from topslot.types import Floats
+
+_OUTCOMES = ("pcvr", "expected_grade", "expected_value")
 
 
 class Score(Struct, gc=False):
@@ -11,6 +18,7 @@ class Score(Struct, gc=False):
     pctr: float
     pcvr: float | UnsetType = UNSET
     expected_grade: float | UnsetType = UNSET
+    expected_value: float | UnsetType = UNSET
 
 
 class ScoreColumns(Struct, gc=False):
@@ -18,6 +26,7 @@ class ScoreColumns(Struct, gc=False):
     pctr: list[float]
     pcvr: list[float] | UnsetType = UNSET
     expected_grade: list[float] | UnsetType = UNSET
+    expected_value: list[float] | UnsetType = UNSET
 
 
 class ScoreResponse(Struct, gc=False):
@@ -34,6 +43,7 @@ class Ranked(Struct, gc=False):
     price: float
     pcvr: float | UnsetType = UNSET
     expected_grade: float | UnsetType = UNSET
+    expected_value: float | UnsetType = UNSET
     propensity: float | UnsetType = UNSET
 
 
@@ -52,3 +62,52 @@ class RankResponse(Struct, gc=False):
 
 class Problem(Struct):
     detail: str
+
+
+class Page(Struct, gc=False, omit_defaults=True):
+    """What an auction decided, with candidates named by their index in the request. The decision log stores it."""
+
+    winners: list[int]
+    """From the top slot down."""
+    prices: list[float]
+    position_pctr: list[float]
+    """For the winners down to the last slot that the model knows."""
+    dropped: dict[Reason, list[int]]
+    randomized: bool | UnsetType = UNSET
+    propensities: list[float] = []
+    """For each winner, if the service explores."""
+
+
+class Decided(NamedTuple):
+    """All that was worked out for a request, before it takes the shape of one protocol's answer."""
+
+    model: str
+    request_id: Id | None
+    ids: Sequence[Id]
+    outputs: Mapping[str, Floats]
+    in_rows: bool = True
+    page: Page | None = None
+    """Only /rank makes one."""
+    scores: Sequence[float] = ()
+    """What the auction ranked each candidate by."""
+
+
+def score_response(decided: Decided) -> ScoreResponse:
+    lists = {name: values.tolist() for name, values in decided.outputs.items()}
+    if decided.in_rows:
+        outcomes = [lists.get(name, repeat(UNSET)) for name in _OUTCOMES]
+        return ScoreResponse(decided.model, list(map(Score, decided.ids, lists["pctr"], *outcomes)))
+    return ScoreResponse(decided.model, ScoreColumns(decided.ids, **lists))  # type: ignore[arg-type]
+
+
+def rank_response(decided: Decided) -> RankResponse:
+    page, ids, scores, pctr = decided.page, decided.ids, decided.scores, decided.outputs["pctr"].tolist()
+    assert page
+    prices = page.prices
+    ranked = [Ranked(ids[i], k + 1, pctr[i], None, scores[i], prices[k]) for k, i in enumerate(page.winners)]
+    extras = {name: decided.outputs[name][page.winners].tolist() for name in _OUTCOMES if name in decided.outputs}
+    for name, values in (("position_pctr", page.position_pctr), ("propensity", page.propensities), *extras.items()):
+        for winner, value in zip(ranked, values, strict=False):
+            setattr(winner, name, value)
+    dropped = [Dropped(ids[i], reason) for reason, losers in page.dropped.items() for i in losers]
+    return RankResponse(decided.model, decided.request_id, ranked, dropped, page.randomized)

@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from topslot.api.engine import ENDPOINTS, Engine, Scored
 from topslot.api.responses import Problem
+from topslot.decisions.records import encode_decision
 from topslot.errors import RequestError
 from topslot.server.admission import Admission, Overloaded, Refusal
 from topslot.server.batching import SMALL_BODY_BYTES, Batcher
@@ -83,7 +84,8 @@ class App:
             scored = (
                 await self._batcher.score(engine, arranged) if len(body) <= SMALL_BODY_BYTES else engine.score(arranged)
             )
-            answer = _encode(engine.answer(endpoint, scored))
+            decided = engine.decide(endpoint, scored)
+            answer = _encode(engine.answer(decided))
         except (RequestError, msgspec.ValidationError) as error:
             raise Refusal(422, str(error)) from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -97,8 +99,8 @@ class App:
             self._sample(engine, scored, now)
         if self._shadow:
             self._shadow.offer(body, pctr)
-        if self.decisions and endpoint == "rank":
-            self.decisions.add(body, pctr, answer)
+        if self.decisions and decided.request_id is not None:
+            self.decisions.add(encode_decision(body, decided))
         return answer
 
     def _sample(self, engine: Engine, scored: Scored, now: float) -> None:

@@ -1,27 +1,60 @@
-"""The decision log: one JSON line for each answer of /rank, written beside the request path.
+"""Writes the decision log beside the request path.
 
-A line holds the request and the response as they crossed the wire, and every candidate's pctr.
+A file is one Zstandard frame, so that each record compresses against the earlier ones however slowly they come.
+Every write ends a block, and a block holds whole records, so a file that is cut short reads up to its last write.
 """
 
 import logging
 import os
 import time
 from collections import deque
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO
 
-import msgspec
-
+from topslot.decisions.records import zstd
 from topslot.server.logs import log
 from topslot.server.metrics import Tally
-from topslot.types import Floats
 
-FORMAT = 1
-MARK = b'{"topslot_decision":'
-_LINE = MARK + b'%d,"time":%.3f,"request":%b,"pctr":%b,"response":%b}\n'
 _MAX_WAITING_BYTES = 64 << 20
 _MAX_FILE_SECONDS = 3600
+_RECORDS_A_WRITE = 256
+_COMPRESSION: dict[int, int] = {
+    zstd.CompressionParameter.compression_level: 1,
+    zstd.CompressionParameter.window_log: 22,
+    zstd.CompressionParameter.checksum_flag: 1,
+}
+
+
+class _File:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._path = folder / f"decisions-{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(4).hex()}.jsonl.zst"
+        self._file = os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640), "wb", buffering=0)
+        self._compressor = zstd.ZstdCompressor(options=_COMPRESSION)
+        self._opened = time.monotonic()
+
+    def is_done(self, max_bytes: int) -> bool:
+        """Full, old, or no longer in the folder."""
+        too_old = time.monotonic() - self._opened > _MAX_FILE_SECONDS
+        return too_old or self._file.tell() >= max_bytes or not self._path.exists()
+
+    def write(self, lines: bytes) -> None:
+        """After a failure the file is closed, and holds what it held before."""
+        start, block = self._file.tell(), self._compressor.compress(lines, zstd.ZstdCompressor.FLUSH_BLOCK)
+        try:
+            if self._file.write(block) < len(block):
+                raise OSError("the disk is full")
+        except OSError:
+            with self._file:
+                self._file.truncate(start)
+            if not start:
+                self._path.unlink(missing_ok=True)
+            raise
+
+    def close(self) -> None:
+        with suppress(OSError), self._file:  # the records are whole without the frame's end
+            self._file.write(self._compressor.flush())
 
 
 class DecisionLog:
@@ -31,49 +64,40 @@ class DecisionLog:
         self._folder, self._max_file_bytes, self._tally = folder, max_file_bytes, tally
         self._waiting: deque[bytes] = deque()
         self._added = self._flushed = 0
-        self._file: BinaryIO | None = None
-        self._opened = 0.0
+        self._file: _File | None = None
         for result in ("written", "dropped", "failed"):  # Prometheus sees no increase in a series' first sample
             tally.counts["decisions", result] = 0
 
-    def add(self, request: bytes, pctr: Floats, response: bytes) -> None:
+    def add(self, record: bytes) -> None:
         if self._added - self._flushed > _MAX_WAITING_BYTES:
             self._tally.counts["decisions", "dropped"] += 1
             return
-        if b"\n" in request or b"\r" in request:  # JSON allows them only as white space
-            request = request.translate(None, b"\r\n")
-        line = _LINE % (FORMAT, time.time(), request, msgspec.json.encode(pctr.tolist()), response)
-        self._added += len(line)
-        self._waiting.append(line)
+        self._added += len(record)
+        self._waiting.append(record)
 
     def flush(self) -> None:
-        while self._waiting:
-            lines = [self._waiting.popleft() for _ in range(min(len(self._waiting), 256))]
-            size = sum(map(len, lines))
-            try:
-                self._write(lines, size)
-            except OSError as error:
-                self._tally.counts["decisions", "failed"] += len(lines)
-                log("decisions lost", logging.ERROR, count=len(lines), reason=error)
-            else:
-                self._tally.counts["decisions", "written"] += len(lines)
-            self._flushed += size
+        while True:
+            if self._file and self._file.is_done(self._max_file_bytes):
+                self._file.close()
+                self._file = None
+            if not self._waiting:
+                return
+            self._write([self._waiting.popleft() for _ in range(min(len(self._waiting), _RECORDS_A_WRITE))])
 
-    def _write(self, lines: list[bytes], size: int) -> None:
-        file = self._current_file()
-        start = file.tell()
-        if os.writev(file.fileno(), lines) < size:
-            file.truncate(file.seek(start))  # leave whole records only
-            raise OSError("the disk is full")
-
-    def _current_file(self) -> BinaryIO:
-        if self._file and (
-            self._file.tell() >= self._max_file_bytes or time.monotonic() - self._opened > _MAX_FILE_SECONDS
-        ):
+    def close(self) -> None:
+        self.flush()
+        if self._file:
             self._file.close()
             self._file = None
-        if self._file is None:
-            path = self._folder / f"decisions-{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(4).hex()}.jsonl"
-            self._file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640), "wb", buffering=0)
-            self._opened = time.monotonic()
-        return self._file
+
+    def _write(self, records: list[bytes]) -> None:
+        try:
+            self._file = self._file or _File(self._folder)
+            self._file.write(b"\n".join([*records, b""]))
+        except OSError as error:
+            self._file = None
+            self._tally.counts["decisions", "failed"] += len(records)
+            log("decisions lost", logging.ERROR, count=len(records), reason=error)
+        else:
+            self._tally.counts["decisions", "written"] += len(records)
+        self._flushed += sum(map(len, records))

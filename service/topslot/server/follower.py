@@ -23,7 +23,7 @@ def load_engine(settings: Settings, version: str) -> Engine:
     engine = Engine(Scorer.load(settings.models, version), settings)
     for endpoint in ENDPOINTS:
         body = msgspec.json.encode(example(engine.scorer.manifest, endpoint))
-        engine.answer(endpoint, engine.evaluate(endpoint, body))
+        engine.answer(engine.decide(endpoint, engine.evaluate(endpoint, body)))
     return engine
 
 

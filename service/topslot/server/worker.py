@@ -129,6 +129,8 @@ def main() -> None:
     stop.set()
     for thread in threads:
         thread.join()
+    if app.decisions:
+        app.decisions.close()
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ GRAPH = "model.onnx"
 WEIGHTS = "model.onnx.data"
 VOCABULARY = "vocabulary.npy"
 
-Output = Literal["pctr", "pcvr", "expected_grade"]
+Output = Literal["pctr", "pcvr", "expected_grade", "expected_value"]
 
 
 class Probe(Record):

@@ -1,33 +1,28 @@
 """A folder of immutable model versions, and the pointer that names the current one.
 
 The pointer is a text file. Its first line is the current version; the lines below are the versions
-that a rollback returns to.
+that a rollback returns to. While a second version has a share of the traffic, another file says so.
 """
 
-import fcntl
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+import msgspec
+
 from topslot.errors import VersionError
+from topslot.versions import locks
 from topslot.versions.manifest import MANIFEST
+from topslot.versions.split import Split
 
 POINTER = "current"
+SPLIT = "split.json"
+_LOCK = ".lock"
 _DRAFT = ".draft-"
-
-
-@contextmanager
-def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, mode)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _sync(path: Path) -> None:
@@ -36,16 +31,6 @@ def _sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def _remove_unless_held(folder: Path) -> bool:
-    """Servers hold a lock on the version that they use, and writers on their draft."""
-    try:
-        with locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            shutil.rmtree(folder.rename(folder.with_name(_DRAFT + secrets.token_hex(8))))
-    except (BlockingIOError, FileNotFoundError):
-        return False
-    return True
 
 
 class ModelStore:
@@ -86,11 +71,11 @@ class ModelStore:
         folder = self.root / (_DRAFT + version)
         self.root.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
-            with locked(self.root):
-                for abandoned in self.root.glob(_DRAFT + "*"):
-                    _remove_unless_held(abandoned)
+            with self._locked():
+                self._remove_abandoned_drafts()
+                stack.callback(folder.with_suffix(_LOCK).unlink, missing_ok=True)
+                stack.enter_context(locks.exclusive(folder.with_suffix(_LOCK)))
                 folder.mkdir()
-                stack.enter_context(locked(folder, fcntl.LOCK_SH))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             yield version, folder
             for path in folder.iterdir():
@@ -101,7 +86,7 @@ class ModelStore:
             _sync(self.root)
 
     def promote(self, version: str) -> None:
-        with locked(self.root):
+        with self._locked():
             self.folder(version)
             self._point([version, *(name for name in self.history() if name != version)])
 
@@ -117,21 +102,70 @@ class ModelStore:
         )
 
     def rollback(self) -> str:
-        with locked(self.root):
+        with self._locked():
             history, version = self.history(), self.previous()
             self._point(history[history.index(version) :])
         return version
 
+    def split(self) -> Split | None:
+        """The split in force. One that was set under another current version has ended."""
+        try:
+            split = msgspec.json.decode((self.root / SPLIT).read_bytes(), type=Split)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except msgspec.MsgspecError as error:
+            raise VersionError(f"{self.root / SPLIT} is damaged ({error}): run `topslot models split --stop`") from None
+        return split if split.control == self.current() else None
+
+    def start_split(self, version: str, share: float, by: str | None = None) -> Split:
+        with self._locked():
+            split = Split(self.folder().name, self.folder(version).name, share, by)
+            if split.version == split.control:
+                raise VersionError(f"{version} is the current version: a split needs another one")
+            self._replace(SPLIT, msgspec.json.encode(split))
+        return split
+
+    def stop_split(self) -> None:
+        with self._locked():
+            (self.root / SPLIT).unlink(missing_ok=True)
+
     def prune(self, keep: int) -> list[str]:
-        """Remove all but the newest `keep`, the current version, the one before it and any in use."""
-        versions = self.versions()
-        with locked(self.root):
-            old = sorted(set(versions[::-1][keep:]) - set(self.history()[:2]))
-            return [version for version in old if _remove_unless_held(self.root / version)]
+        """Remove all but the newest `keep`, the current version, the one before it, a split's and any in use."""
+        with self._locked():
+            spared = {*self.history()[:2], *([split.version] if (split := self.split()) else [])}
+            old = sorted(set(self.versions()[::-1][keep:]) - spared)
+            removed = [version for version in old if self._retire(version)]
+            self._remove_abandoned_drafts()
+        return removed
+
+    def _locked(self) -> AbstractContextManager[None]:
+        """One process at a time changes the folder."""
+        self.versions()  # says so if there is no such folder
+        return locks.exclusive(self.root / _LOCK)
+
+    def _retire(self, version: str) -> bool:
+        """Turn a version into an abandoned draft, so that it vanishes at once, unless a process holds it."""
+        folder = self.root / version
+        with locks.if_free(folder / MANIFEST) as free:
+            if free:
+                folder.rename(self.root / (_DRAFT + secrets.token_hex(8)))
+        return free
+
+    def _remove_abandoned_drafts(self) -> None:
+        for draft in {path.with_suffix("") for path in self.root.glob(_DRAFT + "*")}:
+            with locks.if_free(draft.with_suffix(_LOCK)) as abandoned:
+                if abandoned:
+                    shutil.rmtree(draft, ignore_errors=True)  # NFS keeps a file that is still open; next time, then
+                    draft.with_suffix(_LOCK).unlink(missing_ok=True)
 
     def _point(self, history: list[str]) -> None:
-        pending = self.root / f".{POINTER}"
-        pending.write_text("".join(f"{version}\n" for version in history))
+        self._replace(POINTER, "".join(f"{version}\n" for version in history).encode())
+        (self.root / SPLIT).unlink(missing_ok=True)
+
+    def _replace(self, name: str, content: bytes) -> None:
+        """Readers see the old file or the new one, whole."""
+        pending = self.root / f".{name}"
+        pending.write_bytes(content)
         _sync(pending)
-        pending.replace(self.root / POINTER)
+        pending.replace(self.root / name)
         _sync(self.root)

@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from topslot.api.engine import Engine, values_per_click
+from topslot.api.bids import values_per_click
+from topslot.api.engine import Engine
 from topslot.errors import LogError, RequestError
 from topslot.scorer import Scorer
 from topslot.settings import Settings

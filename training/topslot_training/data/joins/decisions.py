@@ -13,9 +13,9 @@ import polars as pl
 
 from topslot.api.requests import RequestReader
 from topslot.api.responses import RankResponse
+from topslot.decisions import reader as stored
 from topslot.errors import LogError, RequestError
 from topslot.features.text import text_of
-from topslot.server.decisions import FORMAT, MARK
 from topslot_training.config import Config
 from topslot_training.data.joins.events import Events
 from topslot_training.data.reading.files import BATCH_ROWS, LogFile, Sources, find_files
@@ -31,13 +31,6 @@ _PARTS = {
 _TYPES = {"categorical": pl.String(), "numeric": pl.Float64(), "list": pl.List(pl.String)}
 
 
-class _Line(msgspec.Struct):
-    topslot_decision: int
-    time: float = 0.0
-    request: msgspec.Raw = msgspec.Raw()
-    response: msgspec.Raw = msgspec.Raw()
-
-
 class Decision(NamedTuple):
     place: str
     time: float
@@ -48,7 +41,10 @@ class Decision(NamedTuple):
 
 
 def is_decision_log(file: LogFile) -> bool:
-    return file.format == "json" and file.first_line.startswith(MARK)
+    if file.format != "json" or "://" in file.path:
+        return False
+    with Path(file.path).open("rb") as stream:
+        return stored.is_decision_log(stream, file.path)
 
 
 class Decisions:
@@ -62,8 +58,8 @@ class Decisions:
         self.counts = Counter()
         seen: set[str] = set()
         unmatched = {kind: set(found) for kind, found in self.events.by_kind.items()}
-        for place, line in self._lines():
-            response = msgspec.json.decode(line.response, type=RankResponse)
+        for line in self._lines():
+            place, response = line.place, line.response
             request_id = text_of(response.request_id)
             if request_id in seen:
                 self.counts["repeated decisions for one request_id, of which the first is used"] += 1
@@ -90,22 +86,12 @@ class Decisions:
                 count
             )
 
-    def _lines(self) -> Iterator[tuple[str, _Line]]:
-        decode = msgspec.json.Decoder(_Line).decode
+    def _lines(self) -> Iterator[stored.Decision]:
         for file in self._files:
-            torn = None
-            for number, text in enumerate(file.lines(), 1):
-                if torn:
-                    raise torn
-                try:
-                    line = decode(text)
-                except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                    torn = LogError(f"{file.path}, line {number}: not a decision record: {error}")
-                    continue
-                if line.topslot_decision > FORMAT:
-                    raise LogError(f"{file.path} has format {line.topslot_decision}: upgrade topslot to read it")
-                yield f"{file.path}, line {number}", line
-            self.counts["last lines that a crash or a running service left unfinished"] += bool(torn)
+            with Path(file.path).open("rb") as stream:
+                records = stored.DecisionReader(stored.lines_of(stream, file.path), file.path)
+                yield from (record for record in records if record.endpoint == "rank")
+            self.counts["last lines that a crash or a running service left unfinished"] += records.unfinished
 
 
 @contextmanager
