@@ -62,16 +62,16 @@ def contributions(features: list[str], pctr: Floats, pctr_of: Callable[[Ints], F
     first REFERENCES rows are the typical ones and the explained rows follow.
     """
     walks, count = _walks(len(features)), len(features)
-    starts = _logit(pctr_of(np.tile(np.arange(REFERENCES), (count, 1))))
+    starts = logit_of(pctr_of(np.tile(np.arange(REFERENCES), (count, 1))))
     found = np.empty((count, len(pctr)))
     block = max(1, _ROWS_A_CALL // max(1, len(walks.starts_from)))
     for first in range(0, len(pctr), block):
         rows = np.arange(first, min(first + block, len(pctr)))
         path = np.empty((len(rows), 2 * REFERENCES, count + 1))  # [row, walk, features swapped so far]
-        path[..., 0], path[..., -1] = starts.repeat(2), _logit(pctr[rows])[:, None]
+        path[..., 0], path[..., -1] = starts.repeat(2), logit_of(pctr[rows])[:, None]
         if count > 1:
             sources = np.where(walks.swapped[:, None], rows[:, None] + REFERENCES, walks.starts_from)
-            path[..., 1:-1] = _logit(pctr_of(sources.reshape(count, -1))).reshape(len(rows), 2 * REFERENCES, -1)
+            path[..., 1:-1] = logit_of(pctr_of(sources.reshape(count, -1))).reshape(len(rows), 2 * REFERENCES, -1)
         found[:, rows] = np.take_along_axis(np.diff(path), walks.turns[None], axis=2).mean(1).T
     return {BASE: np.full(len(pctr), starts.mean()), **dict(zip(map(column_of, features), found, strict=True))}
 
@@ -104,7 +104,8 @@ def _pool(feature: Feature, typical: list[Any], own: Any, size: int) -> NDArray[
     return np.array(values, np.float64) if feature.kind == "numeric" else np.fromiter(values, object, len(values))
 
 
-def _logit(probability: Floats) -> Floats:
+def logit_of(probability: Floats) -> Floats:
+    """In double precision, and finite even where the model is certain."""
     clipped = probability.astype(np.float64).clip(np.finfo(np.float32).tiny, 1 - _CERTAIN)
     logits: Floats = np.log(clipped) - np.log1p(-clipped)
     return logits

@@ -35,8 +35,7 @@ def compare(
 ) -> None:
     """Train several methods on one split and tabulate them."""
     from topslot_training.commands.compare import compare
-    from topslot_training.report import content
-    from topslot_training.report.pages import comparison_page
+    from topslot_training.report.comparison import comparison
 
     result = compare(
         logs,
@@ -47,5 +46,5 @@ def compare(
         device=device,
         events=events,
     )
-    show(result, content.comparison(result), json)
-    write_page(comparison_page(result), report, "compare")
+    show(result, comparison(result).blocks(), json)
+    write_page(comparison(result), report, "compare")

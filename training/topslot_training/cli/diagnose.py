@@ -20,9 +20,8 @@ def diagnose(
         segment: Also measure the curve for each value of this column.
     """
     from topslot_training.commands.diagnose import diagnose
-    from topslot_training.report import content
-    from topslot_training.report.pages import diagnosis_page
+    from topslot_training.report.diagnosis import diagnosis
 
     result = diagnose(logs, read_config(config, skip_bad_rows), segment, events)
-    show(result, content.diagnosis(result), json)
-    write_page(diagnosis_page(result), report, "diagnose")
+    show(result, diagnosis(result).blocks(), json)
+    write_page(diagnosis(result), report, "diagnose")

@@ -1,6 +1,10 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
 from topslot.cli.options import Json, Models
-from topslot_training.cli.options import ConfigFile, Events, Logs, SkipBadRows, Version
-from topslot_training.cli.output import show
+from topslot_training.cli.options import Baseline, Bid, ConfigFile, Events, Logs, ReportIfAsked, SkipBadRows, Version
+from topslot_training.cli.output import show, write_page
 
 
 def evaluate(
@@ -9,14 +13,28 @@ def evaluate(
     *,
     models: Models,
     version: Version = None,
+    baseline: Baseline = None,
+    against: Annotated[str | None, Parameter(metavar="VERSION")] = None,
+    by: Annotated[list[str] | None, Parameter(metavar="COLUMN", json_list=False)] = None,
+    bid: Bid = None,
     config: ConfigFile | None = None,
     events: Events = None,
     skip_bad_rows: SkipBadRows = False,
+    report: ReportIfAsked = None,
     json: Json = False,
 ) -> None:
-    """Measure a version on a labelled log."""
-    from topslot_training.commands.evaluate import evaluate
-    from topslot_training.report import content
+    """Measure a version on a labelled log, by itself and beside what runs today.
 
-    result = evaluate(logs, models, version, config, events, skip_bad_rows)
-    show(result, content.evaluation(result), json)
+    Args:
+        against: Another version in the models folder to compare with.
+        by: Also measure each value of this column, or each quantile of a number. It may be repeated.
+    """
+    from topslot_training.commands.evaluate import evaluate
+    from topslot_training.report.evaluation import evaluation
+
+    result = evaluate(
+        logs, models, version, config, events, skip_bad_rows, baseline=baseline, against=against, by=by or (), bid=bid
+    )
+    show(result, evaluation(result).blocks(), json)
+    if report:
+        write_page(evaluation(result), report, "evaluate")

@@ -20,12 +20,19 @@ Logs = Annotated[
 ConfigFile = Annotated[str, Parameter(metavar="FILE", help="The TOML file that names the columns and the features.")]
 Version = Annotated[str | None, Parameter(metavar="VERSION", help="A version other than the current one.")]
 Events = Annotated[Several, Parameter(metavar="FILE...", help="Clicks and conversions, to join with the log.")]
+Baseline = Annotated[
+    str | None, Parameter(metavar="COLUMN", help="A column with another model's click probabilities, to compare with.")
+]
+Bid = Annotated[
+    str | None, Parameter(metavar="COLUMN", help="The bids for a click, which value random pages; by default `bid`.")
+]
 Seed = Annotated[int, Parameter(help="The same seed gives the same model.")]
 Device = Annotated[str, Parameter(metavar="DEVICE", help="cpu or cuda.")]
 SkipBadRows = Annotated[bool, Parameter(help="Count bad rows and go on, instead of stopping at the first.")]
 Report = Annotated[
     str | None, Parameter(metavar="FILE", help="Where to write the HTML page; by default a new file in this folder.")
 ]
+ReportIfAsked = Annotated[str | None, Parameter(metavar="FILE", help="Also write the result as an HTML page.")]
 
 
 def read_config(path: str, skip_bad_rows: bool) -> "Config":

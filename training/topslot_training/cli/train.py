@@ -46,8 +46,8 @@ def train(
         no_promote: Add the version without making it current.
     """
     from topslot_training.commands.train import train
-    from topslot_training.report import content
     from topslot_training.report.pages import REPORT
+    from topslot_training.report.training import training
     from topslot_training.runtime.progress import say
 
     trained = train(
@@ -71,7 +71,7 @@ def train(
         "report": str(report),
     }
     status = "is now current" if trained.promoted else "is kept, but not promoted"
-    show(result, [*content.training(trained.manifest), f"{version} {status}. Its report is {report}"], json)
+    show(result, [*training(trained.manifest).blocks(), f"{version} {status}. Its report is {report}"], json)
     if trained.objection:
         say(
             f"topslot: not promoted: {trained.objection}.\n"

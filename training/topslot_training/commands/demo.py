@@ -14,6 +14,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 from topslot.errors import TopslotError
 from topslot_training.commands.train import train
 from topslot_training.report import content
+from topslot_training.report.training import training
 from topslot_training.simulation.feedback import Simulation, simulate
 from topslot_training.simulation.settings import MarketSettings
 
@@ -28,7 +29,7 @@ def demo() -> None:
         simulation.write(folder)
         trained = train(folder / "log.parquet", folder / "config.toml", folder / "models")
         assert trained
-        print(content.as_text(content.training(trained.manifest)))
+        print(content.as_text(training(trained.manifest).blocks()))
         print("\nThe simulation's true curve:", ", ".join(f"{value:.2f}" for value in simulation.curve))
         with _serving(folder / "models") as url:
             _call(url, simulation, [(f.name, f.context) for f in trained.manifest.encoder.features])

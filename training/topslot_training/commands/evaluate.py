@@ -1,5 +1,6 @@
-"""`topslot evaluate`: the quality of a version on a labelled log."""
+"""`topslot evaluate`: the quality of a version on a labelled log, by itself and beside other models."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,13 @@ import polars as pl
 
 from topslot.errors import LogError
 from topslot.scorer import Scorer
+from topslot_training.analysis.evaluation.assessment import assess
+from topslot_training.analysis.evaluation.baseline import BASELINE, LEVELLED, PositionLevels, baseline_column
 from topslot_training.analysis.evaluation.off_policy import evaluate_policy
+from topslot_training.analysis.evaluation.other_version import AGAINST, OtherVersion
 from topslot_training.analysis.evaluation.outcomes import OutcomeCard
+from topslot_training.analysis.evaluation.pages import bid_column
+from topslot_training.analysis.evaluation.slicing import new_ads, slice_column, slicer_of
 from topslot_training.config import Config, load_config
 from topslot_training.data.joins.decisions import open_logs
 from topslot_training.data.log import Log
@@ -17,7 +23,6 @@ from topslot_training.data.reading.files import LogFile, Sources
 from topslot_training.data.scoring import config_of, score_rows
 from topslot_training.methods.conversion.propensity import Propensities
 from topslot_training.runtime.threads import in_parallel
-from topslot_training.stats.scorecard import Scorecards
 
 _DISPENSABLE = ("request", "time", "randomized", "conversion", "grade", "propensity", "weight", "impressions")
 
@@ -29,18 +34,54 @@ def evaluate(
     config: str | Path | Config | None = None,
     events: Sources | None = None,
     skip_bad_rows: bool = False,
+    *,
+    baseline: str | None = None,
+    against: str | None = None,
+    by: str | Sequence[str] = (),
+    bid: str | None = None,
 ) -> dict[str, Any]:
-    """Columns play the parts that they did in training, unless `config` says otherwise."""
+    """Columns play the parts that they did in training, unless `config` says otherwise.
+
+    `baseline` is a column of another model's probabilities, `against` another version, and `by` the columns to slice
+    by. `bid` is the column of bids for a click, by default `bid` if the log has one.
+    """
     scorer = Scorer.load(models, version)
+    other = OtherVersion(Scorer.load(models, against), beside=scorer) if against else None
     manifest, trained = scorer.manifest, config_of(scorer)
     given = trained.model_copy(update={"columns": load_config(config).columns}) if config else trained
     given = given.changed("reading", skip_bad_rows=skip_bad_rows)
     with open_logs(logs, events, given) as (files, opened, decisions):
         opened = _for_scoring(opened, files, lenient=config is None)
-        top = 1 if decisions else manifest.training["top_position"]
-        log = Log(files, opened, features=manifest.encoder.features, respell=manifest.encoder.respell, top=top)
-        result = {"model": scorer.version, "method": manifest.method} | _measure(scorer, log)
-        return result | ({"off_policy": evaluate_policy(scorer, decisions, skip_bad_rows)} if decisions else {})
+        names = dict.fromkeys([by] if isinstance(by, str) else by)
+        sliced = [slice_column(name, files[0], scorer, opened.columns) for name in names]
+        carried = [*sliced, *bid_column(bid, files, opened.columns), *(other.columns if other else ())]
+        log = Log(
+            files,
+            opened,
+            features=manifest.encoder.features,
+            respell=manifest.encoder.respell,
+            top=1 if decisions else manifest.training["top_position"],
+            carried=[*carried, baseline_column(baseline)] if baseline else carried,
+        )
+        rows = _ScoredRows(log, scorer, baseline, other)
+        slicers = [*new_ads(scorer, trained.columns.ad), *(slicer_of(c, log.sample, opened.columns) for c in sliced)]
+        result = assess(rows, log.rows, rows.rivals, slicers, by_request=bool(opened.columns.request))
+        if not result["rows"]:
+            raise LogError("every row is in a position that the model does not know")
+        if baseline:
+            result[BASELINE]["column"] = baseline
+        if other:
+            result[AGAINST]["model"] = other.scorer.version
+        if decisions:
+            result["off_policy"] = evaluate_policy(scorer, decisions, skip_bad_rows)
+    beyond = {"rows below the last slot that the model knows": count} if (count := log.rows - result["rows"]) else {}
+    return {
+        "model": scorer.version,
+        "method": manifest.method,
+        **result,
+        "conversion": rows.outcomes and rows.outcomes.summary(),
+        "left_out": dict(log.findings.counts) | beyond,
+    }
 
 
 def _for_scoring(config: Config, files: list[LogFile], lenient: bool) -> Config:
@@ -52,20 +93,38 @@ def _for_scoring(config: Config, files: list[LogFile], lenient: bool) -> Config:
     return config.changed("columns", **dict.fromkeys([*absent, "ad", "query", "segment"]))
 
 
-def _measure(scorer: Scorer, log: Log) -> dict[str, Any]:
-    cards, beyond, outputs = Scorecards(), 0, scorer.manifest.outputs
-    graded = log.config.columns.grade is not None
-    output = "expected_grade" if graded else "pcvr"
-    propensities = Propensities.of(log.config, max(log.clicks.sum() / log.views.sum(), 1e-6))
-    outcomes = OutcomeCard(propensities, graded) if log.config.outcome and output in outputs else None
-    for rows in in_parallel(lambda rows: rows.with_columns(**score_rows(scorer, rows)), log.batches()):
-        known = rows.filter(pl.col("position_pctr").is_not_nan())
-        beyond += len(rows) - len(known)
-        cards.add(known, known["position_pctr"].to_numpy())
-        if outcomes:
-            known = log.matured(known)
-            outcomes.add(known, known[output].to_numpy().astype(np.float64), known["position_pctr"].to_numpy())
-    if not cards.logged.rows:
-        raise LogError("every row is in a position that the model does not know")
-    left_out = dict(log.findings.counts) | ({"rows below the last slot that the model knows": beyond} if beyond else {})
-    return cards.summary() | {"conversion": outcomes and outcomes.summary(), "left_out": left_out}
+class _ScoredRows:
+    """The log's batches as `assess` wants them. Going through them also fills `outcomes`."""
+
+    def __init__(self, log: Log, scorer: Scorer, baseline: str | None, other: OtherVersion | None) -> None:
+        self._log, self._scorer, self._other = log, scorer, other
+        levels = PositionLevels.fit(log.batches(), baseline) if baseline else None
+        self._levels = levels if len(log.views) > 1 else None
+        self.rivals = [
+            name for name, used in {BASELINE: baseline, LEVELLED: self._levels, AGAINST: other}.items() if used
+        ]
+        graded = log.config.columns.grade is not None
+        self._outcome = "expected_grade" if graded else "pcvr"
+        propensities = Propensities.of(log.config, max(log.clicks.sum() / log.views.sum(), 1e-6))
+        has_outcomes = log.config.outcome and self._outcome in scorer.manifest.outputs
+        self.outcomes = OutcomeCard(propensities, graded) if has_outcomes else None
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        for rows in in_parallel(self._score, self._log.batches()):
+            if self.outcomes:
+                known = self._log.matured(rows)
+                predicted = known[self._outcome].to_numpy().astype(np.float64)
+                self.outcomes.add(known, predicted, known["position_pctr"].to_numpy())
+            yield rows
+
+    def _score(self, rows: pl.DataFrame) -> pl.DataFrame:
+        rows = rows.with_columns(**score_rows(self._scorer, rows), unseen=self._unseen()).drop_nans("position_pctr")
+        rows = self._levels.add_to(rows) if self._levels else rows
+        return self._other.add_to(rows) if self._other else rows
+
+    def _unseen(self) -> pl.Expr:
+        """Rows newer than any that either version was trained on. Without times, all but the training log itself."""
+        manifests = [self._scorer.manifest, *([self._other.scorer.manifest] if self._other else [])]
+        if self._log.span and (ends := [m.fitted_until for m in manifests if m.fitted_until is not None]):
+            return pl.col("time") > max(ends)
+        return pl.lit(all(m.training["rows"] != self._log.rows for m in manifests))

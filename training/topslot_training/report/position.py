@@ -1,0 +1,50 @@
+"""Position bias, in words, as a chart and as a table."""
+
+from typing import Any
+
+from topslot_training.report.charts import Line, chart
+from topslot_training.report.content import Block, Result, Section, table
+from topslot_training.report.quality import percent
+
+_MOST_LINES = 6  # as many as have a colour of their own; the table has them all
+
+
+def position_bias(curve: Result, raw_ctrs: list[float], estimates: Result | None = None) -> Section:
+    """`estimates` are other measurements of the curve. A segment's curve ends at that segment's last slot."""
+    overall = curve["positions"]
+    if len(overall) < 2:
+        return Section("Position bias", [])
+    others = (estimates or {}) | {f"{curve['segment']} = {name}": found for name, found in curve["segments"].items()}
+    curves = {"all pages" if others else "attention": overall} | others
+    ratios = [(slot, ctr / raw_ctrs[0]) for slot, ctr in enumerate(raw_ctrs, 1)] if raw_ctrs and raw_ctrs[0] else []
+    lines = [
+        Line(name, [(p["position"], p["examination"]) for p in found], [(p["low"], p["high"]) for p in found])
+        for name, found in list(curves.items())[:_MOST_LINES]
+    ]
+    lines.append(Line("raw click rate", ratios, dashed=True))
+    columns: list[dict[int, Any]] = [
+        dict(enumerate(raw_ctrs, 1)),
+        *({p["position"]: _ranged(p) for p in found} for found in curves.values()),
+    ]
+    rows = ([p["position"], *(column.get(p["position"]) for column in columns)] for p in overall)
+    blocks: list[Block] = [
+        _in_words(curve, dict(ratios)),
+        *chart("Attention in each slot, relative to the top one", "position", lines, y_format=".0%", from_zero=True),
+        *table(f"Position curve (source: {curve['source']})", ["position", "raw CTR", *curves], rows),
+    ]
+    return Section("Position bias", blocks + [curve["note"]] * bool(curve["note"]))
+
+
+def _ranged(point: Result) -> str:
+    return "{examination:.2f} ({low:.2f} to {high:.2f})".format(**point)
+
+
+def _in_words(curve: Result, ratios: dict[int, float]) -> str:
+    last = curve["positions"][-1]
+    value, low, high = (percent(last[key]) for key in ("examination", "low", "high"))
+    raw = f" The raw click rates suggest {percent(ratios[last['position']])}." if last["position"] in ratios else ""
+    return (
+        f"The same ad gets {value} ({low} to {high}) as many clicks in slot {last['position']} as in the top slot"
+        f"{'' if curve['identifiable'] else ', at a guess'}.{raw} "
+        "Scores are for the top slot, so that no ad gains from where it used to be shown."
+    )
