@@ -17,7 +17,7 @@ from topslot_training.simulation.settings import MarketSettings
 from topslot_training.simulation.users import make_users
 from topslot_training.stats.click_models import CLICK_MODELS
 from topslot_training.stats.click_models.fitting import PageSet, fit
-from topslot_training.stats.click_models.pages import Appeal, Pages
+from topslot_training.stats.click_models.pages import Pages, Relevance
 from topslot_training.stats.curve.measure import collect_evidence, decide
 
 MARKET = parse_config(tomllib.loads(CONFIG), "")
@@ -61,7 +61,7 @@ def speed():
     attraction, satisfaction = torch.rand(2, DOCUMENTS, generator=random) * torch.tensor([[0.4], [1.0]])
     for _ in range(10):
         pairs = torch.randint(DOCUMENTS, (10, 100_000), generator=random)
-        clicks = make_users("dbn", 10, 1).sample(Appeal(attraction[pairs], satisfaction[pairs]), random)
+        clicks = make_users("dbn", 10, 1).sample(Relevance(attraction[pairs], satisfaction[pairs]), random)
         chunks.append(Pages(pairs, torch.ones_like(clicks), clicks))
 
     def seconds(name, repeats):

@@ -12,7 +12,7 @@ from topslot_training.simulation.settings import MarketSettings
 from topslot_training.simulation.users import make_users
 from topslot_training.stats.click_models import CLICK_MODELS
 from topslot_training.stats.click_models.fitting import PageSet, fit
-from topslot_training.stats.click_models.pages import Appeal, Pages
+from topslot_training.stats.click_models.pages import Pages, Relevance
 
 R, S = [0.5, 0.3, 0.6, 0.2], [0.7, 0.2, 0.4, 0.5]
 PATTERNS = list(product([0, 1], repeat=4))
@@ -26,16 +26,18 @@ def story(name, model, clicks):
         for k, clicked in enumerate(clicks):
             match name:
                 case "mixture":
-                    chance = p["by_merit"].sigmoid() * R[k] + (1 - p["by_merit"].sigmoid()) * p["blind"][k].sigmoid()
+                    probability = (
+                        p["by_merit"].sigmoid() * R[k] + (1 - p["by_merit"].sigmoid()) * p["blind"][k].sigmoid()
+                    )
                 case "logistic" if k:
-                    chance = (torch.tensor(R[k]).logit() + p["shift"][k - 1]).sigmoid()
+                    probability = (torch.tensor(R[k]).logit() + p["shift"][k - 1]).sigmoid()
                 case "examination" if k:
-                    chance = R[k] * p["log_examination"][k - 1].exp()
+                    probability = R[k] * p["log_examination"][k - 1].exp()
                 case "ubm":
-                    chance = R[k] * model.examination()[k, last].detach()
+                    probability = R[k] * model.examination()[k, last].detach()
                 case _:
-                    chance = R[k]
-            total, last = total * float(chance if clicked else 1 - chance), k + 1 if clicked else last
+                    probability = R[k]
+            total, last = total * float(probability if clicked else 1 - probability), k + 1 if clicked else last
         return total
     total, reading = 0.0, 1.0
     for k, clicked in enumerate(clicks):
@@ -51,12 +53,12 @@ def story(name, model, clicks):
 @pytest.mark.parametrize("name", CLICK_MODELS)
 def test_likelihoods_match_enumeration(name):
     model, clicks = make_users(name, 4, 1.0), torch.tensor(PATTERNS).T.float()
-    appeal = Appeal(*(torch.tensor(values)[:, None].expand(4, 16) for values in (R, S)))
+    relevance = Relevance(*(torch.tensor(values)[:, None].expand(4, 16) for values in (R, S)))
     expected = torch.tensor([story(name, model, pattern) for pattern in PATTERNS])
-    conditional = model.conditional(appeal, clicks)
+    conditional = model.conditional(relevance, clicks)
     assert expected.sum().item() == pytest.approx(1)
     torch.testing.assert_close(torch.lerp(1 - conditional, conditional, clicks).prod(0), expected)
-    torch.testing.assert_close(model.marginal(appeal)[:, 0], clicks @ expected)
+    torch.testing.assert_close(model.marginal(relevance)[:, 0], clicks @ expected)
 
 
 def sampled_pages(name, count=30_000, docs=12):
@@ -66,7 +68,7 @@ def sampled_pages(name, count=30_000, docs=12):
     pairs = torch.rand(docs, count, generator=random).argsort(0)[:4]
     shown = (torch.rand(4, count, generator=random) > 0.05).float()
     users = make_users(name, 4, 1.0)
-    clicks = users.sample(Appeal(attraction[pairs] * shown, satisfaction[pairs]), random) * shown
+    clicks = users.sample(Relevance(attraction[pairs] * shown, satisfaction[pairs]), random) * shown
     return users, attraction, Pages(pairs, shown, clicks)
 
 
@@ -74,12 +76,15 @@ def sampled_pages(name, count=30_000, docs=12):
 def test_each_model_recovers_its_parameters(name):
     users, attraction, pages = sampled_pages(name)
     model = CLICK_MODELS[name](4)
-    appeals = fit(model, PageSet(lambda: iter([pages]), 30_000, 4, [torch.arange(12)], 0.2))
+    table = fit(model, PageSet(lambda: iter([pages]), 30_000, 4, [torch.arange(12)], 0.2))
     if name == "mixture":  # only the product of merit and attraction is identified
-        probe = (Appeal(attraction.expand(4, 12), attraction), Appeal(appeals.by_pair()[0].expand(4, 12), attraction))
+        probe = (
+            Relevance(attraction.expand(4, 12), attraction),
+            Relevance(table.by_pair()[0].expand(4, 12), attraction),
+        )
         torch.testing.assert_close(users.marginal(probe[0]), model.marginal(probe[1]), atol=0.03, rtol=0)
         return
-    torch.testing.assert_close(appeals.by_pair()[0], attraction, atol=0.03, rtol=0)
+    torch.testing.assert_close(table.by_pair()[0], attraction, atol=0.03, rtol=0)
     if name == "ubm":
         torch.testing.assert_close(model.examination().tril(), users.examination().tril(), atol=0.06, rtol=0)
     for found, true in zip(model.parameters(), users.parameters(), strict=True) if name != "ubm" else ():

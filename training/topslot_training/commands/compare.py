@@ -70,7 +70,7 @@ def _differences(mine: Scorecards, first: Scorecards) -> dict[str, Any]:
 def _verdict(cards: dict[str, Scorecards]) -> list[str]:
     cannot_tell = (
         "Logged rows alone cannot tell which method is less biased: a model that credits position for an "
-        "ad's appeal, or the reverse, predicts them as well as one that has it right."
+        "ad's relevance, or the reverse, predicts them as well as one that has it right."
     )
     random = {name: card.randomized for name, card in cards.items()}
     if not next(iter(random.values())).rows:

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from topslot.types import Bools, Floats, Ints
 from topslot_training.simulation.settings import MarketSettings
 from topslot_training.simulation.users import make_users
-from topslot_training.stats.click_models.pages import Appeal
+from topslot_training.stats.click_models.pages import Relevance
 
 DEVICES = ["mobile", "desktop", "tablet"]
 _TOPICS = 20
@@ -106,7 +106,7 @@ class Market:
             bid=self.bids[pairs.ravel()],
         )
 
-    def _appeal(self, attraction: Floats, pairs: Ints) -> Appeal:
+    def _appeal(self, attraction: Floats, pairs: Ints) -> Relevance:
         padding = ((0, self.settings.slots - pairs.shape[1]), (0, 0))
         parts = (attraction, self._satisfaction[pairs])
-        return Appeal(*(torch.from_numpy(np.pad(part.T, padding).astype(np.float32)) for part in parts))
+        return Relevance(*(torch.from_numpy(np.pad(part.T, padding).astype(np.float32)) for part in parts))

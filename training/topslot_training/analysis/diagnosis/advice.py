@@ -9,12 +9,12 @@ from topslot_training.data.log import Log
 from topslot_training.stats.click_models import CLICK_MODELS
 from topslot_training.stats.curve.posterior import Z_95
 
-_PRECISION = 0.05
-_SLOTS_THAT_MATTER = 10
+_PRECISION = 0.05  # how well the curve should be known; half of this would take four times the pages
+_SLOTS_THAT_MATTER = 10  # lower slots have so few clicks that they would set the advice, and earn almost nothing
 _FAMILIES = {
     "none": "Position hardly matters to these users, so there is little bias to remove.",
-    "position": "Attention belongs to the slot, which is what training assumes.",
-    "cascade": "Users read downwards and stop, so a slot's attention depends on the ads above it. pctr is for "
+    "position": "Examination belongs to the slot, which is what training assumes.",
+    "cascade": "Users read downwards and stop, so a slot's examination depends on the ads above it. pctr is for "
     "the top slot and is unaffected; position_pctr and VCG prices use the average curve.",
 }
 
@@ -27,6 +27,7 @@ def randomized_pages_needed(log: Log, curve: Curve) -> int:
 
 
 def advise(log: Log, curve: Curve, models: list[dict[str, Any]], several_clicks: float) -> list[str]:
+    """`models` come from `rank_models`, and `several_clicks` is the share of pages with more than one click."""
     advice = [curve.note]
     if curve.source != "none":
         widest = max(point.high / point.examination - 1 for point in curve.positions[:_SLOTS_THAT_MATTER])
@@ -39,10 +40,10 @@ def advise(log: Log, curve: Curve, models: list[dict[str, Any]], several_clicks:
         )
     if segment := log.config.columns.segment:
         advice.append(
-            f"Attention really differs by `{segment}`. "
+            f"Examination really differs by `{segment}`. "
             "With columns.segment in the config, training and /rank use a curve for each."
             if curve.segment
-            else f"No difference in attention by `{segment}` stands out from chance, so one curve serves all."
+            else f"No difference in examination by `{segment}` stands out from chance, so one curve serves all."
         )
     if models:
         adequate = {entry["name"] for entry in models if not entry["clearly_worse"]}

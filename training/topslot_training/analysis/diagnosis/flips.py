@@ -16,10 +16,10 @@ from topslot.types import Floats
 from topslot_training.data.spill import regroup
 from topslot_training.stats.click_models.pages import Pages
 
-_FEWEST_VIEWS = 10
-_FOLDS = 5
-_CASCADE_RANKS = 3
-_EDGE = 1e-4
+_FEWEST_VIEWS = 10  # in each order; a higher bar gives steadier rates from fewer pairs
+_FOLDS = 5  # more folds fit each rank's parameter to more of its units, and take that many fits
+_CASCADE_RANKS = 3  # the hybrid uses the cascade down to here and the baseline below, where users scan less in order
+_EDGE = 1e-4  # the least probability of an event, which bounds the loss of a model that calls it impossible
 _UNIT = ["rank", "a", "b"]
 _EVENTS = ["upper", "lower", "both", "neither"]
 
@@ -45,6 +45,7 @@ def count_flips(chunks: Iterable[Pages], parts: int) -> pl.DataFrame:
 
 
 def _neighbours(pages: Pages) -> pl.DataFrame:
+    """A row for each two ads in adjacent slots, with the event that happened."""
     pairs, shown, clicks = (part.numpy() for part in pages)
     rank, page = np.nonzero(shown[:-1] * shown[1:])
     upper, lower = clicks[rank, page] > 0, clicks[rank + 1, page] > 0
@@ -57,15 +58,18 @@ def _in_both_orders(seen: pl.DataFrame) -> pl.DataFrame:
     return units.join(units.select("rank", pl.col(_EVENTS).name.prefix("flipped_"), a="b", b="a"), on=_UNIT)
 
 
-def event_chances(name: str, upper: Floats, lower: Floats, both: float = 0.0) -> Floats:
-    """Clicks are independent, except under the cascade, which has only the share `both` of two clicks."""
+def event_probabilities(name: str, upper: Floats, lower: Floats, both: float = 0.0) -> Floats:
+    """[unit, event], from the two ads' click rates.
+
+    Clicks are independent, except under the cascade, which has only the share `both` of two clicks.
+    """
     upper, lower = upper.clip(_EDGE, 1 - _EDGE), lower.clip(_EDGE, 1 - _EDGE)
     together = np.full_like(upper, both) if name == "cascade" else upper * lower
-    chances: Floats = np.column_stack(
+    probabilities: Floats = np.column_stack(
         [upper - together, lower - together, together, 1 - upper - lower + together]
     ).clip(_EDGE)
-    chances /= chances.sum(1, keepdims=True)
-    return chances
+    probabilities /= probabilities.sum(1, keepdims=True)
+    return probabilities
 
 
 def _rates(events: Floats) -> Rates:
@@ -81,7 +85,7 @@ def _cross_validated(name: str, rates: Rates, flipped: Floats, folds: Floats) ->
 
     def loss(shift: float, rows: Any, both: float) -> float:
         predicted = FLIP_MODELS[name](rates[0][rows], rates[1][rows], shift)
-        return -float(np.sum(flipped[rows] * np.log(event_chances(name, *predicted, both))))
+        return -float(np.sum(flipped[rows] * np.log(event_probabilities(name, *predicted, both))))
 
     total = 0.0
     for fold in np.unique(folds):

@@ -14,13 +14,13 @@ from topslot_training.stats.click_models.fitting import PageSet
 from topslot_training.stats.click_models.pages import Pages
 from topslot_training.stats.curve.measure import unit_of
 
-_HELD_OUT_EVERY = 5
-_CHUNK_CELLS = 2_000_000
-_GAP = -1
+_HELD_OUT_EVERY = 5  # holding out more narrows the perplexities' intervals, and leaves less to fit to
+_CHUNK_CELLS = 2_000_000  # slots of pages in memory at once; larger chunks mix the pages better
+_GAP = -1  # the code of an empty slot
 
 
 class PagedLog:
-    """One request in five, at random, is held out."""
+    """A log as pages, for fitting click models. One request in five, at random, is held out."""
 
     def __init__(self, log: Log) -> None:
         self.slots, self.pages, self.several_clicks = len(log.views), 0, 0
@@ -47,6 +47,7 @@ class PagedLog:
 
     @staticmethod
     def _pairs(log: Log) -> pl.DataFrame:
+        """Each (query, ad) pair once, with its ad and its query."""
         found: list[pl.DataFrame] = []
         for rows in log.batches():
             found.append(rows.select(unit_of(rows), *(name for name in ("ad", "query") if name in rows)).unique("unit"))
@@ -77,6 +78,7 @@ class PagedLog:
         return PageSet(chunks, sum(self._training.sizes.values()), self.slots, self._parents, self._click_rate)
 
     def held_out(self) -> Iterator[tuple[pl.DataFrame, Pages]]:
+        """Each chunk with the frame that names its requests."""
         return ((frame, _pages(frame)) for frame in self._held_out if len(frame))
 
     def everything(self) -> Iterator[Pages]:

@@ -10,20 +10,21 @@ from topslot.types import Floats
 from topslot_training.analysis.diagnosis.paging import PagedLog
 from topslot_training.runtime.progress import say
 from topslot_training.stats.click_models import CLICK_MODELS, ClickModel
-from topslot_training.stats.click_models.fitting import Appeals, fit, surprise
+from topslot_training.stats.click_models.fitting import RelevanceTable, fit, negative_log_likelihood
 from topslot_training.stats.scorecard import GROUPS, finite, group_of, interval, leave_one_out
 
-_NEGLIGIBLE = 2e-4
+_NEGLIGIBLE = 2e-4  # of perplexity: a large log proves smaller gaps, which come from fitting and not from users
 
 
 @torch.no_grad()
-def _perplexities(model: ClickModel, appeals: Appeals, paged: PagedLog) -> Floats:
+def _perplexities(model: ClickModel, table: RelevanceTable, paged: PagedLog) -> Floats:
     """[all groups then each left out, marginal or conditional, slot]; NaN for a slot that was never filled."""
     sums = torch.zeros(GROUPS, 3, paged.slots, dtype=torch.float64)
     for frame, pages in paged.held_out():
-        appeal = appeals(pages)
+        relevance = table(pages)
         terms = [
-            surprise(chance, pages) for chance in (model.marginal(appeal), model.conditional(appeal, pages.clicks))
+            negative_log_likelihood(probability, pages)
+            for probability in (model.marginal(relevance), model.conditional(relevance, pages.clicks))
         ]
         sums.index_add_(
             0, torch.from_numpy(group_of(frame)), torch.stack([*terms, pages.shown]).permute(2, 0, 1).double()
@@ -41,8 +42,8 @@ def rank_models(paged: PagedLog) -> list[dict[str, Any]]:
     for name, kind in CLICK_MODELS.items():
         say(f"fitting the {name} model")
         model, started = kind(paged.slots), time.perf_counter()
-        appeals = fit(model, paged.training())
-        seconds, by_slot = time.perf_counter() - started, _perplexities(model, appeals, paged)
+        table = fit(model, paged.training())
+        seconds, by_slot = time.perf_counter() - started, _perplexities(model, table, paged)
         marginal, overall[name] = np.nanmean(by_slot, axis=2).T
         bounds = interval(overall[name])
         found.append(

@@ -1,13 +1,15 @@
-"""Attention depends on the slot and on where the last click was (Dupret and Piwowarski 2008)."""
+"""The user browsing model."""
 
 import torch
 from torch import Tensor, nn
 
 from topslot_training.stats.click_models.base import ClickModel
-from topslot_training.stats.click_models.pages import Appeal
+from topslot_training.stats.click_models.pages import Relevance
 
 
 class UserBrowsing(ClickModel):
+    """Examination depends on the slot and on where the last click was (Dupret and Piwowarski 2008)."""
+
     family = "position"
 
     def __init__(self, slots: int) -> None:
@@ -20,16 +22,16 @@ class UserBrowsing(ClickModel):
         by_slot = nn.functional.pad(self.log_unclicked, (1, 0))[:, None]
         return (by_slot + self.log_change * (torch.arange(len(by_slot)) > 0)).exp()
 
-    def conditional(self, appeal: Appeal, clicks: Tensor) -> Tensor:
+    def conditional(self, relevance: Relevance, clicks: Tensor) -> Tensor:
         last = torch.zeros(clicks.shape, dtype=torch.int64)
         for position in range(1, len(clicks)):
             last[position] = last[position - 1].masked_fill(clicks[position - 1] > 0, position)
-        return appeal.attraction * self.examination().gather(1, last)
+        return relevance.attraction * self.examination().gather(1, last)
 
-    def marginal(self, appeal: Appeal) -> Tensor:
-        last = torch.ones_like(appeal.attraction[:1])  # the chance of each position being the last click
+    def marginal(self, relevance: Relevance) -> Tensor:
+        last = torch.ones_like(relevance.attraction[:1])  # the probability of each position being the last click
         found = []
-        for attraction, examination in zip(appeal.attraction, self.examination(), strict=True):
+        for attraction, examination in zip(relevance.attraction, self.examination(), strict=True):
             clicked = last * (attraction * examination[: len(last), None]).clamp(max=1)
             found.append(clicked.sum(0))
             last = torch.cat([last - clicked, found[-1][None]])

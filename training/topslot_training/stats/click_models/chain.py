@@ -3,47 +3,52 @@
 import torch
 from torch import Tensor
 
-from topslot_training.stats.click_models.base import ClickModel, chances
-from topslot_training.stats.click_models.pages import Appeal
+from topslot_training.stats.click_models.base import ClickModel, learned_probabilities
+from topslot_training.stats.click_models.pages import Relevance
 
 
 class Chain(ClickModel):
+    """A slot is examined only if the one above it was, and the user then read on."""
+
     family = "cascade"
 
-    def going_on(self, appeal: Appeal) -> tuple[Tensor, Tensor | float]:
-        """The probability of reading on after a click in each slot, and after a skip."""
+    def continuation(self, relevance: Relevance) -> tuple[Tensor, Tensor | float]:
+        """The probability of reading on after a click, as [slot, page or 1], and after a skip, as one number."""
         raise NotImplementedError
 
-    def conditional(self, appeal: Appeal, clicks: Tensor) -> Tensor:
-        after_click, after_skip = self.going_on(appeal)
-        looks = torch.ones_like(clicks[0])
+    def conditional(self, relevance: Relevance, clicks: Tensor) -> Tensor:
+        after_click, after_skip = self.continuation(relevance)
+        examination = torch.ones_like(clicks[0])
         found = []
-        for attraction, onward, clicked in zip(appeal.attraction, after_click, clicks, strict=True):
-            found.append(chance := attraction * looks)
-            looks = torch.lerp(after_skip * (looks - chance) / (1 + 1e-7 - chance), onward, clicked)
+        for attraction, onward, clicked in zip(relevance.attraction, after_click, clicks, strict=True):
+            found.append(probability := attraction * examination)
+            # After a skip, Bayes' rule lowers the probability that the user was still reading.
+            examination = torch.lerp(
+                after_skip * (examination - probability) / (1 + 1e-7 - probability), onward, clicked
+            )
         return torch.stack(found)
 
-    def marginal(self, appeal: Appeal) -> Tensor:
-        after_click, after_skip = self.going_on(appeal)
-        onward = appeal.attraction * after_click + (1 - appeal.attraction) * after_skip
-        return appeal.attraction * torch.cat([torch.ones_like(onward[:1]), onward[:-1].cumprod(0)])
+    def marginal(self, relevance: Relevance) -> Tensor:
+        after_click, after_skip = self.continuation(relevance)
+        onward = relevance.attraction * after_click + (1 - relevance.attraction) * after_skip
+        return relevance.attraction * torch.cat([torch.ones_like(onward[:1]), onward[:-1].cumprod(0)])
 
 
 class Cascade(Chain):
     """The first click ends the page, so a second has probability 0 (Craswell et al. 2008)."""
 
-    def going_on(self, appeal: Appeal) -> tuple[Tensor, float]:
-        return torch.zeros(len(appeal.attraction), 1), 1.0
+    def continuation(self, relevance: Relevance) -> tuple[Tensor, float]:
+        return torch.zeros(len(relevance.attraction), 1), 1.0
 
 
 class DependentClicks(Chain):
-    """After a click the user goes on, with a chance that depends on the slot (Guo et al. 2009)."""
+    """After a click the user goes on, with a probability that depends on the slot (Guo et al. 2009)."""
 
     def __init__(self, slots: int) -> None:
         super().__init__(slots)
-        self.resumes = chances(slots, 1)
+        self.resumes = learned_probabilities(slots, 1)
 
-    def going_on(self, appeal: Appeal) -> tuple[Tensor, float]:
+    def continuation(self, relevance: Relevance) -> tuple[Tensor, float]:
         return self.resumes.sigmoid(), 1.0
 
 
@@ -54,8 +59,8 @@ class DynamicBayesian(Chain):
 
     def __init__(self, slots: int) -> None:
         super().__init__(slots)
-        self.perseveres = chances(start=0.85)
+        self.perseveres = learned_probabilities(start=0.85)
 
-    def going_on(self, appeal: Appeal) -> tuple[Tensor, Tensor]:
+    def continuation(self, relevance: Relevance) -> tuple[Tensor, Tensor]:
         perseveres = self.perseveres.sigmoid()
-        return perseveres * (1 - appeal.satisfaction), perseveres
+        return perseveres * (1 - relevance.satisfaction), perseveres

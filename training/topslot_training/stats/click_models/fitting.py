@@ -7,18 +7,20 @@ import torch
 from torch import Tensor, nn
 
 from topslot_training.stats.click_models.base import ClickModel
-from topslot_training.stats.click_models.pages import Appeal, Pages
+from topslot_training.stats.click_models.pages import Pages, Relevance
 
 FLOOR = 1e-4
 """The least probability given to anything, such as a second click under the plain cascade."""
 
+# The precisions of normal priors on logits. A higher one steadies thin pairs and slots, and flattens real differences.
 _EFFECT_PRECISION = 3.0
 _SATISFACTION_PRECISION = 1.0
-_HABIT_PRECISION = 0.1
-_FEWEST_STEPS = 300
+_BROWSING_PRECISION = 0.1  # on a model's own parameters; it only keeps those of empty slots finite
+
+_FEWEST_STEPS = 300  # these two set how long a fit takes: with fewer, the richer models stop short and rank too low
 _FEWEST_EPOCHS = 4
-_BATCH_CELLS = 1 << 17
-_RATE = 0.1
+_BATCH_CELLS = 1 << 17  # slots of pages in a step; more give a steadier gradient and a slower step
+_RATE = 0.1  # Adam's first step, in logits. It falls to 0, so a high start costs no precision at the end
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class PageSet:
     click_rate: float
 
 
-class Appeals(nn.Module):
+class RelevanceTable(nn.Module):
     """Each pair's attraction and satisfaction. A thin pair is shrunk towards its ad and its query."""
 
     def __init__(self, parents: list[Tensor], click_rate: float) -> None:
@@ -50,38 +52,42 @@ class Appeals(nn.Module):
             logits = logits + effects.index_select(1, ids)
         return logits.sigmoid()
 
-    def forward(self, pages: Pages, satisfaction: bool = True) -> Appeal:
+    def forward(self, pages: Pages, satisfaction: bool = True) -> Relevance:
+        """Satisfaction is not looked up for a model that has no use for it."""
         table, pairs = self.by_pair(), pages.pairs.flatten()
         attraction = table[0].index_select(0, pairs).view_as(pages.shown) * pages.shown
-        return Appeal(attraction, table[1].index_select(0, pairs).view_as(attraction) if satisfaction else attraction)
+        return Relevance(
+            attraction, table[1].index_select(0, pairs).view_as(attraction) if satisfaction else attraction
+        )
 
     def penalty(self) -> Tensor:
+        """The negative log of the prior, but for a constant."""
         squares = torch.stack([effects.square().sum(1) for effects in (self.own, *self.inherited)]).sum(0)
         return squares @ torch.tensor([_EFFECT_PRECISION, _SATISFACTION_PRECISION]) / 2
 
 
-def surprise(chance: Tensor, pages: Pages) -> Tensor:
-    """The negative log probability of what happened in each slot; 0 in an empty one."""
-    happened = torch.lerp(1 - chance, chance, pages.clicks)
+def negative_log_likelihood(probability: Tensor, pages: Pages) -> Tensor:
+    """[slot, page]: of what happened in each slot, given its click probability; 0 in an empty one."""
+    happened = torch.lerp(1 - probability, probability, pages.clicks)
     return (FLOOR + (1 - 2 * FLOOR) * happened.clamp(min=0)).log() * -pages.shown
 
 
-def fit(model: ClickModel, pages: PageSet, seed: int = 0) -> Appeals:
-    """Fit `model` in place, and return the appeals that go with it."""
-    appeals, random = Appeals(pages.parents, pages.click_rate), torch.Generator().manual_seed(seed)
+def fit(model: ClickModel, pages: PageSet, seed: int = 0) -> RelevanceTable:
+    """Fit `model` in place, and return the relevances that go with it."""
+    table, random = RelevanceTable(pages.parents, pages.click_rate), torch.Generator().manual_seed(seed)
     batch = max(_BATCH_CELLS, len(pages.parents[0])) // pages.slots  # a step costs at least one pass over the pairs
     batch = max(1, min(batch, pages.count // 4))
     steps = max(_FEWEST_STEPS, _FEWEST_EPOCHS * pages.count // batch)
-    optimiser = torch.optim.Adam([*appeals.parameters(), *model.parameters()], _RATE, betas=(0.9, 0.99), fused=True)
+    optimiser = torch.optim.Adam([*table.parameters(), *model.parameters()], _RATE, betas=(0.9, 0.99), fused=True)
     starts = [parameter.detach().clone() for parameter in model.parameters()]
     for step, some in zip(range(steps), _batches(pages, batch, random), strict=False):
         optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps) ** 2
-        loss = surprise(model.conditional(appeals(some, model.uses_satisfaction), some.clicks), some).sum()
-        habits = sum((p - start).square().sum() for p, start in zip(model.parameters(), starts, strict=True))
+        loss = negative_log_likelihood(model.conditional(table(some, model.uses_satisfaction), some.clicks), some).sum()
+        drift = sum((p - start).square().sum() for p, start in zip(model.parameters(), starts, strict=True))
         optimiser.zero_grad()
-        (loss + (appeals.penalty() + _HABIT_PRECISION * habits) * some.clicks.shape[1] / pages.count).backward()
+        (loss + (table.penalty() + _BROWSING_PRECISION * drift) * some.clicks.shape[1] / pages.count).backward()
         optimiser.step()
-    return appeals.requires_grad_(False)
+    return table.requires_grad_(False)
 
 
 def _batches(pages: PageSet, size: int, random: torch.Generator) -> Iterator[Pages]:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from topslot_training.stats.click_models.base import ClickModel, chances
-from topslot_training.stats.click_models.pages import Appeal
+from topslot_training.stats.click_models.base import ClickModel, learned_probabilities
+from topslot_training.stats.click_models.pages import Relevance
 
 
 def _below_top(top: float, rest: Tensor) -> Tensor:
@@ -16,8 +16,8 @@ class Baseline(ClickModel):
 
     family = "none"
 
-    def marginal(self, appeal: Appeal) -> Tensor:
-        return appeal.attraction
+    def marginal(self, relevance: Relevance) -> Tensor:
+        return relevance.attraction
 
 
 class Mixture(ClickModel):
@@ -27,10 +27,10 @@ class Mixture(ClickModel):
 
     def __init__(self, slots: int) -> None:
         super().__init__(slots)
-        self.by_merit, self.blind = chances(start=0.8), chances(slots, 1, start=0.1)
+        self.by_merit, self.blind = learned_probabilities(start=0.8), learned_probabilities(slots, 1, start=0.1)
 
-    def marginal(self, appeal: Appeal) -> Tensor:
-        return torch.lerp(self.blind.sigmoid(), appeal.attraction, self.by_merit.sigmoid())
+    def marginal(self, relevance: Relevance) -> Tensor:
+        return torch.lerp(self.blind.sigmoid(), relevance.attraction, self.by_merit.sigmoid())
 
 
 class Examination(ClickModel):
@@ -42,8 +42,8 @@ class Examination(ClickModel):
         super().__init__(slots)
         self.log_examination = nn.Parameter(torch.zeros(slots - 1, 1))
 
-    def marginal(self, appeal: Appeal) -> Tensor:
-        return appeal.attraction * _below_top(1, self.log_examination.exp())
+    def marginal(self, relevance: Relevance) -> Tensor:
+        return relevance.attraction * _below_top(1, self.log_examination.exp())
 
 
 class Logistic(ClickModel):
@@ -55,6 +55,6 @@ class Logistic(ClickModel):
         super().__init__(slots)
         self.shift = nn.Parameter(torch.zeros(slots - 1, 1))
 
-    def marginal(self, appeal: Appeal) -> Tensor:
-        scaled = appeal.attraction * _below_top(1, self.shift.exp())
-        return scaled / (scaled + 1 - appeal.attraction)
+    def marginal(self, relevance: Relevance) -> Tensor:
+        scaled = relevance.attraction * _below_top(1, self.shift.exp())
+        return scaled / (scaled + 1 - relevance.attraction)

@@ -6,6 +6,8 @@ from torch import Tensor
 
 
 class Pages(NamedTuple):
+    """What was shown and what was clicked."""
+
     pairs: Tensor
     """Which (query, ad) pair is in each slot; any valid index where `shown` is 0."""
     shown: Tensor
@@ -16,7 +18,7 @@ class Pages(NamedTuple):
         return Pages(*(tensor[:, pages].contiguous() for tensor in self))
 
 
-class Appeal(NamedTuple):
+class Relevance(NamedTuple):
     """Probabilities for what is in each slot."""
 
     attraction: Tensor
