@@ -2,8 +2,9 @@
 
 import tomllib
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
@@ -19,7 +20,7 @@ class Section(Record):
 
 
 class Columns(Section):
-    click: str
+    click: str = "click"
     position: str | None = None
     request: str | None = None
     time: str | None = None
@@ -51,6 +52,25 @@ class Features(Section):
 class Reading(Section):
     max_position: int = Field(200, ge=1, le=1000)
     skip_bad_rows: bool = False
+    column_names: list[str] | None = None
+    skip_lines: int = Field(0, ge=0)
+    separator: str | None = Field(None, pattern=r"^[\x01-\x09\x1f !#-~]$")
+    quoting: Literal["standard", "none"] | None = None
+    missing: list[str] = ["\\N"]
+    decimal: Literal[".", ","] | None = None
+    list_separator: str = Field("|", min_length=1)
+    time_format: str | None = Field(None, pattern="%")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(set(self.column_names or ())) < len(self.column_names or ()):
+            raise ValueError("column_names has a name twice")
+        return self
+
+
+class Events(Section):
+    key: list[str] = []
+    time: str | None = None
 
 
 class Network(Section):
@@ -74,9 +94,10 @@ class Conversion(Section):
 
 
 class Config(Section):
-    columns: Columns
+    columns: Columns = Columns()
     features: Features = Features()
     reading: Reading = Reading()
+    events: Events = Events()
     network: Network = Network()
     training: Training = Training()
     conversion: Conversion = Conversion()
@@ -113,6 +134,10 @@ class Config(Section):
         return parse_config(fields, "the config")
 
 
+ConfigSource = str | Path | Mapping[str, Any] | Config
+"""A TOML file, a dict of the same sections, or a config that has been read."""
+
+
 def parse_config(fields: object, origin: object) -> Config:
     try:
         return Config.model_validate(fields)
@@ -120,9 +145,11 @@ def parse_config(fields: object, origin: object) -> Config:
         raise ConfigError(f"{origin}: {explain(error)}") from error
 
 
-def load_config(source: str | Path | Config) -> Config:
+def load_config(source: ConfigSource) -> Config:
     if isinstance(source, Config):
         return source
+    if isinstance(source, Mapping):
+        return parse_config(_as_in_toml(source), "the config")
     try:
         config = parse_config(tomllib.loads(Path(source).read_text("utf-8-sig")), source)
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -130,3 +157,12 @@ def load_config(source: str | Path | Config) -> Config:
     if sample := config.conversion.random_sample:
         config = config.changed("conversion", random_sample=str(Path(source).parent / sample))
     return config
+
+
+def _as_in_toml(value: Any) -> Any:
+    """In Python, people write a `Path` for text and a tuple for a list."""
+    if isinstance(value, Mapping):
+        return {key: _as_in_toml(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_in_toml, value))
+    return str(value) if isinstance(value, Path) else value

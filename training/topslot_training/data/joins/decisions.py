@@ -1,162 +1,164 @@
-"""The service's decision logs, joined with the ad server's click and conversion events into an ordinary log."""
+"""The service's decision logs on their way into the join, and out of it as pages with their outcomes."""
 
-import tempfile
+import math
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import polars as pl
 
-from topslot.api.requests import RequestReader
-from topslot.api.responses import RankResponse
-from topslot.decisions import reader as stored
-from topslot.errors import LogError, RequestError
+from topslot.api.requests import Id
+from topslot.api.responses import Ranked, RankResponse
+from topslot.errors import LogError
 from topslot.features.text import text_of
-from topslot_training.config import Config
-from topslot_training.data.joins.events import Events
-from topslot_training.data.reading.files import BATCH_ROWS, LogFile, Sources, find_files
-from topslot_training.runtime.progress import say
+from topslot_training.data.joins.join import Join
+from topslot_training.data.joins.keys import keys_of
+from topslot_training.data.joins.matching import Fate
+from topslot_training.data.joins.records import Record, RecordReader
+from topslot_training.data.reading import base
+from topslot_training.runtime.progress import bar
 
-_PARTS = {
-    "click": "decision:click",
-    "position": "decision:position",
-    "request": "decision:request",
-    "time": "decision:time",
-    "randomized": "decision:randomized",
-}
-_TYPES = {"categorical": pl.String(), "numeric": pl.Float64(), "list": pl.List(pl.String)}
+KEY = ("request_id", "id")
+_AFTER_EVERY_RANK = 1 << 60  # where a page was both scored and ranked, the ranking says more
+
+Outcome = dict[str, Any]
+"""A row of `Join.outcomes`."""
 
 
 class Decision(NamedTuple):
-    place: str
-    time: float
-    request: bytes
+    """A page as it was shown. The lists follow `response.ranked`, whose positions may have holes."""
+
+    record: Record
     response: RankResponse
-    clicked: list[bool]
-    converted: list[bool]
+    """With impression events, the winners are those that were shown, where they were shown."""
+    outcomes: list[Outcome]
+
+    @property
+    def place(self) -> str:
+        return self.record.place
+
+    @property
+    def time(self) -> float:
+        return self.record.time
+
+    @property
+    def endpoint(self) -> Literal["score", "rank"]:
+        return self.record.endpoint
+
+    @property
+    def request(self) -> bytes:
+        return self.record.request
+
+    @property
+    def clicked(self) -> list[bool]:
+        return [outcome["click"] for outcome in self.outcomes]
+
+    @property
+    def converted(self) -> list[bool]:
+        return [outcome["conversion"] for outcome in self.outcomes]
 
 
-def is_decision_log(file: LogFile) -> bool:
-    if file.format != "json" or "://" in file.path:
-        return False
-    with Path(file.path).open("rb") as stream:
-        return stored.is_decision_log(stream, file.path)
+@dataclass
+class DecisionKeys:
+    """The keys of the candidates that may have been shown: the winners, or all if impression events will say."""
+
+    paths: Sequence[str]
+    impressions: bool
+    sizes: list[int] = field(default_factory=list)
+    """How many records each file had. A service may still be adding to it."""
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def candidates(self, record: Record) -> Sequence[Id]:
+        return record.ids if self.impressions else [winner.id for winner in record.response.ranked]
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        rows: list[tuple[str, str, float, int]] = []
+        with bar("joining") as progress:
+            for ordinal, record in enumerate(self._records()):
+                page, scored = text_of(record.response.request_id), record.endpoint == "score"
+                rank = ordinal + scored * _AFTER_EVERY_RANK
+                rows += [(page, text_of(name), record.time, rank) for name in self.candidates(record)]
+                if scored and not self.impressions:
+                    self.counts["calls of /score, which only impression events can turn into rows"] += 1
+                if len(rows) >= base.BATCH_ROWS:
+                    progress.update(len(rows))
+                    yield _keyed(rows)
+                    rows = []
+        yield _keyed(rows)
+
+    def _records(self) -> Iterator[Record]:
+        for path in self.paths:
+            self.sizes.append(0)
+            for record in (reader := RecordReader(path)):
+                self.sizes[-1] += 1
+                yield record
+            self.counts["last lines that a crash or a running service left unfinished"] += reader.unfinished
 
 
+def _keyed(rows: list[tuple[str, str, float, int]]) -> pl.DataFrame:
+    schema = {"request_id": pl.String, "id": pl.String, "time": pl.Float64, "content": pl.UInt64}
+    frame = pl.DataFrame(rows, schema, orient="row")
+    return frame.with_columns(**keys_of([frame[name] for name in KEY], page_parts=1), click=False).drop(KEY)
+
+
+@dataclass(frozen=True)
 class Decisions:
-    """Each page once, with what happened to its winners. It can be gone through more than once."""
+    """Each page once, with what happened to the ads that it showed, if any. It can be gone through more than once."""
 
-    def __init__(self, files: list[LogFile], events: Events) -> None:
-        self._files, self.events = files, events
-        self.counts: Counter[str] = Counter()
+    keys: DecisionKeys
+    join: Join
 
     def __iter__(self) -> Iterator[Decision]:
-        self.counts = Counter()
-        seen: set[str] = set()
-        unmatched = {kind: set(found) for kind, found in self.events.by_kind.items()}
-        for line in self._lines():
-            place, response = line.place, line.response
-            request_id = text_of(response.request_id)
-            if request_id in seen:
-                self.counts["repeated decisions for one request_id, of which the first is used"] += 1
-            elif line.time > self.events.until:
-                self.counts["decisions newer than the newest event, left for a later run"] += 1
-            else:
-                seen.add(request_id)
-                keys = [(request_id, text_of(winner.id)) for winner in response.ranked]
-                clicked, converted = ([key in found for key in keys] for found in self.events.by_kind.values())
-                for waiting in unmatched.values():
-                    waiting.difference_update(keys)
-                yield Decision(place, line.time, bytes(line.request), response, clicked, converted)
-        self._count_unmatched(unmatched, any_decision=bool(seen))
+        keys, join = self.keys, self.join
+        outcomes = chain.from_iterable(rows.iter_rows(named=True) for rows in join.outcomes(sorted(join.blocks.sizes)))
+        for path, size in zip(keys.paths, keys.sizes, strict=True):
+            for record in islice(RecordReader(path), size):
+                found = list(zip(keys.candidates(record), outcomes, strict=False))
+                kept = [(name, outcome) for name, outcome in found if outcome["fate"] == Fate.KEPT]
+                if kept or self._showed_nothing(record, found):
+                    yield _as_shown(record, kept) if keys.impressions else _as_ranked(record, kept)
 
-    def _count_unmatched(self, unmatched: dict[str, set[tuple[str, str]]], any_decision: bool) -> None:
-        count, total = (sum(map(len, by_kind.values())) for by_kind in (unmatched, self.events.by_kind))
-        if not any_decision:
-            raise LogError("no decision is older than the newest event: give the events that followed them")
-        if count:
-            example = "request_id {!r} with id {!r}".format(*min(chain(*unmatched.values())))
-            if count == total:
-                raise LogError(f"no event matches a ranked candidate in the decision logs, for example {example}")
-            self.counts[f"events that match no ranked candidate ({count / total:.1%} of all), such as {example}"] = (
-                count
-            )
-
-    def _lines(self) -> Iterator[stored.Decision]:
-        for file in self._files:
-            with Path(file.path).open("rb") as stream:
-                records = stored.DecisionReader(stored.lines_of(stream, file.path), file.path)
-                yield from (record for record in records if record.endpoint == "rank")
-            self.counts["last lines that a crash or a running service left unfinished"] += records.unfinished
+    def _showed_nothing(self, record: Record, found: list[tuple[Id, Outcome]]) -> bool:
+        """As opposed to having been left out."""
+        if record.endpoint == "score" and not self.keys.impressions:
+            return False
+        unshown = all(outcome["fate"] == Fate.NOT_SHOWN for _, outcome in found)
+        return unshown and self.join.fates_at(pl.Series([record.time]))[0] == Fate.KEPT
 
 
-@contextmanager
-def open_logs(
-    logs: Sources, events: Sources | None, config: Config
-) -> Iterator[tuple[list[LogFile], Config, Decisions | None]]:
-    """The files to read and the config to read them by. Decision logs are first joined with their events."""
-    files = find_files(logs)
-    recorded = [file for file in files if is_decision_log(file)]
-    if not recorded:
-        if events:
-            raise LogError("--events goes with the service's decision logs, and no file here is one")
-        yield files, config, None
-        return
-    if not events:
-        raise LogError(f"{recorded[0].path} is a decision log, which has no clicks: give them with --events")
-    if other := next((file for file in files if file not in recorded), None):
-        raise LogError(f"{other.path} is not a decision log; train on it first, then go on with --warm-start")
-    decisions = Decisions(recorded, Events(find_files(events)))
-    parts = _PARTS | dict.fromkeys(["impressions", "weight", "propensity", "grade"])
-    joined = config.changed("columns", **parts, conversion=config.columns.conversion and "decision:conversion")
-    with tempfile.TemporaryDirectory(prefix="topslot-") as folder:
-        for index, frame in enumerate(_winners(decisions, joined)):
-            frame.write_parquet(Path(folder) / f"{index:08}.parquet", compression="lz4")
-        for what, count in (decisions.counts + decisions.events.counts).items():
-            say(f"{count:,} {what}")
-        yield find_files(folder), joined, decisions
+def _as_ranked(record: Record, kept: list[tuple[Id, Outcome]]) -> Decision:
+    response, outcomes = record.response, dict(kept)
+    if len(kept) < len(response.ranked):
+        response = msgspec.structs.replace(response, ranked=[one for one in response.ranked if one.id in outcomes])
+    return Decision(record, response, list(outcomes.values()))
 
 
-def _winners(decisions: Decisions, config: Config) -> Iterator[pl.DataFrame]:
-    """A row for each ranked candidate, with its features as the service was given them."""
-    columns, features = config.columns, config.features.declared()
-    reader = RequestReader("rank", [f.model_copy(update={"optional": True}) for f in features], 1 << 30)
-    names = [f.name for f in features]
-    units = [name for name in {columns.ad, columns.query, columns.segment} if name and name not in names]
-    if units:
-        raise LogError(f"a decision log holds features only, so list `{units[0]}` in features.categorical")
-    schema: dict[str, Any] = {f.name: _TYPES[f.kind] for f in features}
-    schema |= dict(zip(_PARTS.values(), [pl.Boolean, pl.Int64, pl.String, pl.Float64, pl.Boolean], strict=True))
-    schema["decision:conversion"] = pl.Boolean
-    spellers = [_speller(f.kind) for f in features]
-    rows: list[list[Any]] = []
-    for place, time, body, response, clicked, converted in decisions:
-        try:
-            request = reader.read(body)
-        except (msgspec.MsgspecError, RequestError) as error:
-            if not config.reading.skip_bad_rows:
-                raise LogError(f"{place}: {error}") from error
-            decisions.counts["bad decisions skipped"] += 1
-            continue
-        index = {name: i for i, name in enumerate(request.ids)}
-        for winner, click, conversion in zip(response.ranked, clicked, converted, strict=True):
-            own = (
-                request.features[n][index[winner.id]] if n in request.features else request.context.get(n)
-                for n in names
-            )
-            page = (click, winner.position, text_of(response.request_id), time, response.randomized is True, conversion)
-            rows.append([*(spell(value) for spell, value in zip(spellers, own, strict=True)), *page])
-        if len(rows) >= BATCH_ROWS:
-            yield pl.DataFrame(rows, schema, orient="row")
-            rows = []
-    yield pl.DataFrame(rows, schema, orient="row")
+def _as_shown(record: Record, kept: list[tuple[Id, Outcome]]) -> Decision:
+    """What the service said of a winner's slot holds only if the ad server left it in that slot."""
+    winners = {winner.id: winner for winner in record.response.ranked}
+    shown, moved = [], False
+    for name, outcome in kept:
+        winner, position = winners.get(name), outcome["position"]
+        if winner is None and position is None:
+            raise LogError(f"{record.place}: the impression event of candidate {name!r} needs a `position`")
+        if winner is None or position not in (None, winner.position):
+            winner, moved = _placed(record, name, position, winner), True
+        if outcome["propensity"] is not None:
+            winner = msgspec.structs.replace(winner, propensity=outcome["propensity"])
+        shown.append((winner, outcome))
+    shown.sort(key=lambda pair: pair[0].position)
+    said = [outcome["randomized"] for _, outcome in kept if outcome["randomized"] is not None]
+    randomized = all(said) if said else msgspec.UNSET if moved else record.response.randomized
+    response = msgspec.structs.replace(record.response, ranked=[pair[0] for pair in shown], randomized=randomized)
+    return Decision(record, response, [pair[1] for pair in shown])
 
 
-def _speller(kind: str) -> Any:
-    if kind == "list":
-        return lambda tokens: [text_of(token) for token in tokens or ()]
-    return text_of if kind == "categorical" else lambda number: number
+def _placed(record: Record, name: Id, position: int, winner: Ranked | None) -> Ranked:
+    if winner:
+        return msgspec.structs.replace(winner, position=position, position_pctr=None, propensity=msgspec.UNSET)
+    index = record.ids.index(name)
+    scores: dict[str, Any] = {output: values[index] for output, values in record.scores.items()}
+    return Ranked(id=name, position=position, position_pctr=None, score=math.nan, price=math.nan, **scores)

@@ -1,32 +1,166 @@
-"""The ad server's events: `request_id`, the candidate's `id`, `event` (click or conversion) and, if known, `time`."""
+"""The ad server's events: impressions, clicks and conversions, in one file or in a file for each kind."""
 
-import math
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 import polars as pl
 
+from topslot.errors import LogError
+from topslot_training.config import Config
+from topslot_training.data.joins.facts import Span
+from topslot_training.data.joins.keys import key_texts, keys_of
 from topslot_training.data.reading.cells import BatchReader, Findings, numbered_batches
 from topslot_training.data.reading.files import LogFile
+from topslot_training.data.reading.names import named_like
+from topslot_training.data.spill import SpillFile
+from topslot_training.runtime.progress import say
 
-_CATCHING_UP_SECONDS = 60
+Kind = Literal["impression", "click", "conversion"]
+KINDS = pl.Enum(get_args(Kind))
+
+SCHEMA = pl.Schema(
+    {
+        "kind": KINDS,
+        "key": pl.UInt64(),
+        "page": pl.UInt64(),
+        "time": pl.Float64(),
+        "value": pl.Float64(),
+        "position": pl.Int16(),
+        "randomized": pl.Boolean(),
+        "propensity": pl.Float64(),
+        "shown_as": pl.String(),
+    }
+)
+_WHOLE = ("position", "randomized")
+_WHEN = r"(time|time_?stamp|date_?time|ts|at|date)(_ms|_s|_utc)?"
+_ORDER = "(conversion|converted|conv|order|ordered|purchase|purchased|sale|install|booking)"
+_OWN_TIME = {"click": f"click(ed)?_{_WHEN}", "conversion": f"{_ORDER}_{_WHEN}"}
+_ANY_TIME = [f"(event_)?{_WHEN}", f".*_{_WHEN}"]
+_VALUE = ["value", f"({_ORDER}_|total_)?(value|revenue|amount|total|gmv)(_[a-z]{{3}})?"]
 
 
+@dataclass(frozen=True)
+class EventFile:
+    file: LogFile
+    kind: Kind | None
+    """None if its `event` column says."""
+
+
+@dataclass(frozen=True)
 class Events:
-    """An event counts once however often it is sent, and however late."""
+    """All events on disk, in frames of `SCHEMA`. `shown_as` spells the key for messages."""
 
-    def __init__(self, files: list[LogFile]) -> None:
-        self.by_kind: dict[str, set[tuple[str, str]]] = {"click": set(), "conversion": set()}
-        latest, total = [], 0
-        for file in files:
-            for batch, numbers in numbered_batches(file, ["request_id", "id", "event", *{"time"} & {*file.columns}]):
-                reader = BatchReader(file, batch, Findings())
-                rows = pl.DataFrame({name: reader.text(name) for name in ("request_id", "id", "event")})
-                reader.demand(rows["event"].is_in(list(self.by_kind)), "event", "`click` or `conversion`")
-                times = reader.time("time") if "time" in batch else pl.Series([math.inf])
-                for request, candidate, kind in reader.settle(rows, numbers, skip=False).iter_rows():
-                    self.by_kind[kind].add((request, candidate))
-                latest += times.top_k(1).to_list()
-                total += len(rows)
-        self.until = max(latest, default=math.inf) + _CATCHING_UP_SECONDS
-        """Decisions after this have had no chance to show a click."""
-        self.counts = Counter({"repeated events, counted once": total - sum(map(len, self.by_kind.values()))})
+    frames: SpillFile
+    totals: dict[str, dict[str, float]]
+    """For each kind that occurs: its `count`, how many have each optional column, and its `first` and `last` time."""
+    counts: Counter[str]
+
+    def has(self, kind: Kind, column: str = "count") -> bool:
+        return bool(self.totals.get(kind, {}).get(column))
+
+    def all_timed(self, kind: Kind) -> bool:
+        return self.has(kind) and self.totals[kind]["time"] == self.totals[kind]["count"]
+
+    def span(self, kind: Kind) -> Span | None:
+        return (self.totals[kind]["first"], self.totals[kind]["last"]) if self.all_timed(kind) else None
+
+
+def read_events(files: Sequence[EventFile], key: Sequence[str], config: Config, page_parts: int | None) -> Events:
+    findings, spill, totals = Findings(), SpillFile(), []
+    frames = (frame for file in files for frame in _read(file, key, config, page_parts, findings))
+    optional = pl.col("time", "value", "position", "randomized", "propensity")
+    for index, frame in enumerate(frames):
+        spill.append(index, frame)
+        times = {"first": pl.col("time").min(), "last": pl.col("time").max()}
+        totals.append(frame.group_by("kind").agg(optional.count().cast(float), count=pl.len().cast(float), **times))
+    sums = pl.concat(totals).group_by("kind").agg(optional.sum(), pl.sum("count"), pl.min("first"), pl.max("last"))
+    for example in findings.skipped_examples:
+        say(f"the first bad event: {example}")
+    counts = Counter({"bad events skipped": findings.counts["bad rows skipped"]})
+    return Events(spill, sums.rows_by_key("kind", named=True, unique=True), counts)
+
+
+def _read(
+    source: EventFile, key: Sequence[str], config: Config, page_parts: int | None, findings: Findings
+) -> Iterator[pl.DataFrame]:
+    file = source.file
+    file.require(key)
+    if source.kind is None and "event" not in file.columns:
+        raise LogError(f"{file.path} has no column `event`: give a file of one kind with --clicks or --conversions")
+    parts = event_columns(source, key, config)
+    for batch, numbers in numbered_batches(file, [*key, *parts.values()]):
+        reader = BatchReader(file, batch, findings)
+        texts = key_texts(reader, key)
+        columns = keys_of(texts, page_parts) | {"kind": _kinds(reader, source.kind, parts, len(batch))}
+        columns |= _details(reader, parts, config)
+        spelled = (pl.lit(f"{' with ' * bool(i)}{key[i]} '") + text + "'" for i, text in enumerate(texts))
+        rows = pl.DataFrame(columns).with_columns(
+            shown_as=pl.when(pl.col("kind") != "impression").then(pl.concat_str(spelled)),
+            **{name: None for name in SCHEMA if name not in (*columns, "shown_as")},
+        )
+        rows = reader.settle(rows, numbers, config.reading.skip_bad_rows)
+        yield (rows.filter("happened") if "happened" in rows else rows).select(SCHEMA.names()).cast(SCHEMA)
+
+
+def event_columns(source: EventFile, key: Sequence[str], config: Config) -> dict[str, str]:
+    """The file's column for each part of an event: by the config's name for it, or else by a usual name."""
+    columns, kind = config.columns, source.kind
+    free = [name for name in source.file.columns if name not in key]
+
+    def find(what: str, named: Sequence[str | None], patterns: Sequence[str] = ()) -> str | None:
+        if given := next((name for name in named if name in free), None):
+            return given
+        for found in (named_like(pattern, free) for pattern in patterns):
+            if len(found) > 1:
+                raise LogError(f"{source.file.path} has both `{found[0]}` and `{found[1]}`: name one in {what}")
+            if found:
+                return found[0]
+        return None
+
+    own_time = [_OWN_TIME[kind]] if kind else []
+    named_times = [columns.conversion_time if kind == "conversion" else None, config.events.time]
+    parts = {
+        "event": find("", ["event"]),
+        "time": find("events.time", named_times, own_time) or find("events.time", ["time", columns.time], _ANY_TIME),
+        "value": find("columns.value", [columns.value], _VALUE) if kind != "click" else None,
+        "happened": find("", [getattr(columns, kind), kind]) if kind else None,
+    }
+    if kind is None:
+        parts |= {part: find("", [part]) for part in ("position", "randomized", "propensity")}
+    return {part: name for part, name in parts.items() if name}
+
+
+def _kinds(reader: BatchReader, kind: Kind | None, parts: dict[str, str], size: int) -> pl.Series:
+    said = reader.text("event").str.to_lowercase().cast(KINDS, strict=False) if "event" in parts else None
+    if kind is None:
+        assert said is not None
+        reader.demand(said.is_not_null(), "event", "`impression`, `click` or `conversion`")
+        return said
+    if said is not None:
+        reader.demand(said.fill_null(kind) == kind, "event", f"`{kind}`: give a file of several kinds with --events")
+    return pl.repeat(kind, size, dtype=KINDS, eager=True)
+
+
+def _details(reader: BatchReader, parts: dict[str, str], config: Config) -> dict[str, pl.Series]:
+    """Whichever of the optional columns the file has. Only the time must be on every event."""
+    found = {}
+    if name := parts.get("happened"):  # a file of labels may also list the rows where nothing happened
+        found["happened"] = reader.label(name).fill_null(0) > 0
+    if name := parts.get("time"):
+        found["time"] = reader.time(name, optional="happened" in found)
+    highest = config.reading.max_position
+    ranges = {
+        "value": (0, 1e300, "an amount of 0 or more"),
+        "position": (0, highest, f"a position from 0 to {highest} (reading.max_position)"),
+        "randomized": (0, 1, "true or false"),
+        "propensity": (1e-300, 1, "a probability above 0"),
+    }
+    for part, (low, high, expected) in ranges.items():
+        if name := parts.get(part):
+            number = reader.number(name)
+            good = number.is_between(low, high) & (number == number.round() if part in _WHOLE else True)
+            reader.demand(good.fill_null(True), name, expected)
+            found[part] = number
+    return found

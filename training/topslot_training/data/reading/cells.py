@@ -1,9 +1,9 @@
-"""A batch's cells read as numbers, times, ids or lists, with the first bad one named by file and line."""
+"""A batch's cells read as numbers, times, text or lists, with the first bad one named by file and line."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 import numpy as np
@@ -12,9 +12,10 @@ import polars as pl
 from topslot.errors import LogError
 from topslot.features.schema import Feature
 from topslot.features.text import SEPARATOR, as_in_csv, fingerprints, salt_of
-from topslot_training.data.reading import values
-from topslot_training.data.reading.files import LogFile
+from topslot_training.data.reading import base, times, values
+from topslot_training.data.reading.base import Batch, LogFile
 
+LARGEST_CELL = 1 << 20
 _ROUNDED_ID = r"^\d[.,]\d{1,5}E\+1[1-9]$"
 
 
@@ -25,86 +26,152 @@ class Findings:
     counts: Counter[str] = field(default_factory=Counter)
     missing: set[str] = field(default_factory=set)
     """Features that had a gap."""
-    respelled: bool = False
+    respelled: set[str] = field(default_factory=set)
+    """Columns in which a spelling such as `7.0` or `True` was read as `7` or `true`."""
+    verbatim: set[str] = field(default_factory=set)
+    """Columns in which a typed file held such a spelling as text, which was left as it is."""
     skipped_examples: list[str] = field(default_factory=list)
 
 
 class BatchReader:
-    """Reads the columns of one batch, and remembers which rows are bad and why."""
+    """Reads the columns of one batch, and remembers which rows are bad and why.
 
-    def __init__(self, file: LogFile, batch: pl.DataFrame, findings: Findings, respell: bool = False) -> None:
-        self._file, self._batch, self._findings = file, batch, findings
-        self._respell, self._decimal_comma = respell or file.format == "csv", file.separator == ";"
+    A CSV's text is always respelled, and that of typed files in the columns that `respell` names (True for all).
+    """
+
+    def __init__(
+        self, file: LogFile, batch: pl.DataFrame, findings: Findings, respell: Collection[str] | bool = ()
+    ) -> None:
+        self._file, self._batch, self._findings, self._reading = file, batch, findings, file.reading
+        self._respell = batch.columns if file.untyped or respell is True else respell or ()
         self._faults: list[tuple[pl.Series, str, str]] = []
 
     def demand(self, good: pl.Series, name: str, expected: str) -> None:
+        """Rows that are not `good` are bad, because their column `name` should be `expected`."""
         if not good.all(ignore_nulls=False):
             self._faults.append((~good.fill_null(False), name, expected))
 
     def number(self, name: str) -> pl.Series:
-        return values.numbers(self._batch[name], self._decimal_comma)
+        """Null where it is missing."""
+        found, column = self._number(name), self._column(name)
+        if found.null_count() > column.null_count():
+            if self._file.decimal_comma and column.dtype == pl.String:
+                expected = 'unambiguous: the file has decimal commas. Set reading.decimal = "," if the point is for thousands'
+                self.demand(found.is_not_null() | ~column.str.contains(values.ONE_GROUP).fill_null(False), name, expected)
+            self.demand(found.is_not_null() | values.is_blank(column), name, "a number")
+        return found
 
     def whole_number(self, name: str, low: float, high: float | pl.Series, expected: str) -> pl.Series:
-        found = self.number(name)
+        found = self._number(name)
         self.demand((found >= low) & (found <= high) & (found == found.round()) & found.is_finite(), name, expected)
         return found
 
-    def time(self, name: str) -> pl.Series:
-        found = values.seconds(self._batch[name], self._decimal_comma)
-        self.demand(found.is_finite(), name, "an ISO 8601 or Unix time")
-        return found
+    def label(self, name: str) -> pl.Series:
+        """A click or conversion as a number, null where it is missing. Beside 1 alone, -1 is 0; beside 0, it stays."""
+        found = self._number(name)
+        if found.has_nulls():
+            self.demand(found.is_not_null() | values.is_blank(self._column(name)), name, "0 or 1")
+        return found.clip(0) if (found == -1).any() and (found.abs() == 1).all() else found
 
     def position(self, name: str, highest: int) -> pl.Series:
         expected = f"a position from 0 to {highest} (reading.max_position)"
         return self.whole_number(name, 0, highest, expected).cast(pl.Int16, strict=False)
 
+    def time(self, name: str, optional: bool = False) -> pl.Series:
+        """Unix seconds. If it is `optional`, a missing time is null."""
+        column, layout = self._column(name), self._reading.time_format
+        found = times.seconds(column, layout, self._file.decimal_comma)
+        good = found.is_finite().fill_null(False)
+        if not good.all():
+            expected = f"a time as {layout}" if layout else "an ISO 8601 or Unix time, or as reading.time_format says"
+            if likely := times.unsure_format(column):
+                expected = f'unambiguous: set reading.time_format = "{likely}" if it is a date, or "%s" if it counts seconds'
+            self.demand(good | values.is_blank(column) if optional else good, name, expected)
+        return found
+
     def text(self, name: str) -> pl.Series:
-        text = self._texts(name, self._batch[name])
-        return pl.Series(self._joined(text).split(SEPARATOR)[: len(text)], dtype=pl.String)
+        """A category or free text, spelled as a request would spell it. Missing is empty."""
+        column = self._column(name)
+        text = values.texts(column)
+        self.demand(text.is_not_null(), name, "a single value (a list belongs in features.lists)")
+        if column.dtype.is_numeric():
+            return text
+        text = self._respelled(name, text.fill_null(""))
+        return values.without_null_words(text) if self._file.untyped else text
+
+    def lists(self, name: str) -> pl.Series:
+        """Lists of categories. Missing is an empty list."""
+        separator = self._reading.list_separator
+        found = values.lists(self._column(name), separator)
+        self.demand(found.is_not_null(), name, f"a flat JSON array, or values separated by {separator}")
+        if self._file.untyped:
+            found = found.zip_with(~self._is_null_word(name), pl.Series([[]], dtype=found.dtype))
+        return values.with_tokens(found.fill_null([]), partial(self._respelled, name))
+
+    def vectors(self, name: str) -> pl.Series:
+        """Lists of floats, null where missing."""
+        column = self._column(name)
+        found = values.vectors(column)
+        if found.null_count() > column.null_count():
+            missing = values.is_blank(column) | (values.as_json(column).cast(pl.String) == "[]")
+            self.demand(found.is_not_null() | missing, name, "a JSON array of finite numbers")
+        return found
 
     def key(self, name: str) -> pl.Series:
-        return self._keys(name, self._texts(name, self._batch[name]))
+        return self._keys(name, self.text(name))
 
     def refuse_rounded_ids(self, name: str) -> None:
-        if self._file.format == "csv":
+        if self._file.untyped and self._batch[name].dtype == pl.String:
             rounded = self._batch[name].str.contains(_ROUNDED_ID).fill_null(False)
             self.demand(~rounded, name, "a whole id: a spreadsheet has rounded it")
 
     def feature(self, feature: Feature) -> pl.Series:
-        name, column = feature.name, self._batch[feature.name]
+        name = feature.name
         if feature.kind == "categorical":
             return self.key(name)
         if feature.kind == "numeric":
             found = self.number(name)
             if found.has_nulls():
                 self._findings.missing.add(name)
-                if found.null_count() > column.null_count():
-                    self.demand(found.is_not_null() | values.is_blank(column), name, "a number")
             return found
-        rows = values.lists(column)
-        self.demand(rows.is_not_null(), name, "a JSON array, or values separated by |")
-        sizes = rows.list.len().fill_null(0).clip(1).to_numpy()
-        tokens = values.texts(rows.explode(empty_as_null=True, keep_nulls=True))
-        if tokens.has_nulls():
-            raise LogError(f"{self._file.path}: column `{name}` holds lists of lists or objects, not of categories")
-        return as_lists(self._keys(name, tokens), sizes)
-
-    def _texts(self, name: str, column: pl.Series) -> pl.Series:
-        text = values.texts(column)
-        self.demand(text.is_not_null(), name, "a single value (a list belongs in features.lists)")
-        return text.fill_null("")
-
-    def _joined(self, text: pl.Series) -> str:
-        joined = values.joined(text)
-        plain = as_in_csv(joined) if self._respell else joined
-        self._findings.respelled |= plain != joined
-        return plain
+        rows = self.lists(name)
+        sizes = rows.list.len().clip(1).to_numpy()
+        return as_lists(self._keys(name, rows.explode(empty_as_null=True).fill_null("")), sizes)
 
     def _keys(self, name: str, text: pl.Series) -> pl.Series:
-        keys = fingerprints(self._joined(text), salt_of(name))[: len(text)]
+        keys = fingerprints(values.joined(text), salt_of(name))[: len(text)]
         if (keys == missing_key(name)).any():
             self._findings.missing.add(name)
         return pl.Series(keys)
+
+    def _column(self, name: str) -> pl.Series:
+        """The cells, with null for those that `reading.missing` lists and for those that are too large."""
+        column = self._batch[name]
+        if column.dtype == pl.Binary:
+            column = values.as_json(column)
+        if column.dtype != pl.String:
+            return column
+        gaps = column.str.len_bytes() > LARGEST_CELL
+        self.demand(~gaps.fill_null(False), name, f"at most {LARGEST_CELL >> 20} MiB, the limit for a cell")
+        if self._file.untyped:
+            gaps = gaps | column.is_in(self._reading.missing)
+        return column.set(gaps.fill_null(False), None) if gaps.any() else column
+
+    def _number(self, name: str) -> pl.Series:
+        return values.numbers(self._column(name), self._file.decimal_comma, grouped=bool(self._reading.decimal))
+
+    def _is_null_word(self, name: str) -> pl.Series:
+        return self._batch[name].is_in(["NULL", "null"]).fill_null(False)
+
+    def _respelled(self, name: str, text: pl.Series) -> pl.Series:
+        joined = values.joined(text)
+        if (plain := as_in_csv(joined)) == joined:
+            return text
+        if name not in self._respell:
+            self._findings.verbatim.add(name)
+            return text
+        self._findings.respelled.add(name)
+        return pl.Series(text.name, plain.split(SEPARATOR), pl.String)
 
     def settle(self, rows: pl.DataFrame, row_numbers: pl.Series, skip: bool) -> pl.DataFrame:
         """The good rows. Unless told to skip them, the first bad one stops the run."""
@@ -135,17 +202,15 @@ def as_lists(tokens: pl.Series, sizes: np.ndarray) -> pl.Series:
     return owners.to_frame().with_columns(token=tokens).group_by("owner", maintain_order=True).agg("token")["token"]
 
 
-def numbered_batches(
-    file: LogFile, names: Sequence[str] | None, keep_empty: bool = False
-) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
-    """Batches, and each row's number in the file. A CSV's blank lines are no rows; nor, unless kept, is `,,,`."""
-    start = 0
-    for batch in file.batches(names):
-        numbers = pl.int_range(start, start := start + len(batch), eager=True)
-        if file.format == "csv" and len(file.own_columns) > 1 and batch[:, 1].null_count():
-            blank = pl.all_horizontal(pl.nth(range(len(file.own_columns))).str.strip_chars().fill_null("") == "")
-            filled = ~batch.select(blank).to_series()
-            if keep_empty and not filled.all():
-                filled = filled | ~numbers.is_in(file.blank_rows.implode())
-            batch, numbers = batch.filter(filled), numbers.filter(filled)
-        yield batch, numbers
+def numbered_batches(file: LogFile, names: Sequence[str] | None, keep_empty: bool = False) -> Iterator[Batch]:
+    """At least one batch of these columns, or of all. A CSV's blank lines are no rows; nor, unless kept, is `,,,`."""
+    file.require(names or ())
+    names = list(dict.fromkeys(names or file.columns))
+    empty = True
+    for rows, numbers in file.read(names, keep_empty):
+        size = len(rows) // (1 + len(rows) // (base.BATCH_ROWS + 1)) + 1  # equal slices, with no short one left over
+        for start in range(0, len(rows), size):
+            empty = False
+            yield rows.slice(start, size), numbers.slice(start, size)
+    if empty:
+        yield pl.DataFrame(schema={name: file.schema[name] for name in names}), pl.Series(dtype=pl.Int64)

@@ -1,30 +1,31 @@
-"""One column of any type as text, numbers, times or lists.
+"""One column of any type as text, numbers, lists or vectors.
 
 Each reader gives null for what it cannot read; `is_blank` tells that apart from a real gap.
 """
 
-import json
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import msgspec
 import polars as pl
 
 from topslot.features.text import ESCAPED_SEPARATOR, SEPARATOR, text_of
 
-_NO_NUMBER = ["", "null", "na", "nan", "n/a", "#n/a", "\\n"]
+_NO_NUMBER = ["", "null", "none", "na", "<na>", "nan", "nat", "n/a", "#n/a", "\\n"]
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
-_TIME_FORMATS = [
-    "%Y-%m-%dT%H:%M:%S%.f",
-    "%Y-%m-%dT%H:%M:%S%.f%#z",
-    "%Y-%m-%dT%H:%M",
-    "%Y-%m-%dT%H:%M%#z",
-    "%Y-%m-%d",
-    "%Y%m%dT%H%M%S%.f",
-    "%Y%m%dT%H%M%S%.f%#z",
-]
+_PYTHON_LIST = r"""^\[('[^'"\\]*'(, )?)+\]$"""  # as pandas writes a list of text to a CSV
+ONE_GROUP = r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$"
+"""1.298: among decimal commas, its point may separate thousands."""
+
+_tokens = msgspec.json.Decoder(list[str | int | float | bool | None]).decode
+_floats = msgspec.json.Decoder(list[float]).decode
 
 
 def is_blank(column: pl.Series) -> pl.Series:
     """Missing, by the rules for a column of numbers."""
-    if column.dtype.is_nested():
+    if column.dtype.is_float():
+        return column.fill_nan(None).is_null()
+    if column.dtype.is_nested() or column.dtype.is_numeric() or column.dtype.is_temporal():
         return column.is_null()
     return texts(column).str.strip_chars().str.to_lowercase().is_in(_NO_NUMBER).fill_null(True)
 
@@ -42,6 +43,19 @@ def texts(column: pl.Series) -> pl.Series:
     return as_json(column).cast(pl.String).fill_null("")
 
 
+def without_null_words(text: pl.Series) -> pl.Series:
+    """Among numbers, `NULL` or `NA` stands for a gap. Among words it is a word, as Namibia's `NA` is."""
+    first = text.head(16)
+    if (first.cast(pl.Float64, strict=False).is_null() & ~is_blank(first)).any():
+        return text
+    words = text.filter(text.cast(pl.Float64, strict=False).fill_nan(None).is_null())
+    if not (words != "").any() or not is_blank(words).all():
+        return text
+    if len(words) == len(text) and not words.str.to_lowercase().is_in(["", "null"]).all():
+        return text
+    return text.set(is_blank(text), "")
+
+
 def joined(column: pl.Series) -> str:
     """Texts as `topslot.features.text.join` joins them."""
     whole: str = column.str.join(SEPARATOR).item()
@@ -50,77 +64,119 @@ def joined(column: pl.Series) -> str:
     return whole
 
 
-def numbers(column: pl.Series, decimal_comma: bool = False) -> pl.Series:
-    """With `decimal_comma`, a column that uses the comma may not use the point too: 1.234 would be ambiguous."""
+def numbers(column: pl.Series, decimal_comma: bool = False, grouped: bool = False) -> pl.Series:
+    """With `grouped`, the decimal mark is certain, so the other mark separates thousands.
+
+    True and false are 1 and 0, unless they stand among other numbers, where a word is a mistake.
+    """
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return column.cast(pl.Float64).fill_nan(None)
     text = texts(column)
+    if decimal_comma and not grouped:
+        text = text.set(text.str.contains(ONE_GROUP).fill_null(False), "?")
     found = text.cast(pl.Float64, strict=False)
-    if found.null_count() > column.null_count():
-        text = text.str.strip_chars().str.to_lowercase()
-        if decimal_comma and text.str.contains(r"^-?\d+,\d+(e.*)?$").any():
-            text = text.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
+    if found.null_count() > column.null_count() or (decimal_comma and grouped):
+        text = text.str.strip_chars().str.to_lowercase().str.replace("\N{MINUS SIGN}", "-", literal=True)
+        if decimal_comma or grouped:
+            text = _with_decimal_point(text, "," if decimal_comma else ".")
         found = text.cast(pl.Float64, strict=False).fill_nan(None)
         truths = text.replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
-        if truths.count() > (~found.is_in([0.0, 1.0])).sum():  # among other numbers, a word is a mistake
+        if truths.count() and found.is_in([0.0, 1.0]).not_().sum() < truths.count():
             found = found.fill_null(truths)
     return found.fill_nan(None)
 
 
-def seconds(column: pl.Series, decimal_comma: bool = False) -> pl.Series:
-    """Unix time. A number counts seconds, or milli-, micro- or nanoseconds by its size; a naive time is UTC."""
-    if column.dtype in (pl.Datetime, pl.Date):
-        return column.dt.epoch("us") / 1e6
-    found = (column if column.dtype.is_numeric() else texts(column)).cast(pl.Float64, strict=False).fill_nan(None)
-    if found.is_between(19_000_000, 21_000_000).all() and not found.has_nulls():  # perhaps 20260301
-        days = texts(found).str.to_date("%Y%m%d", strict=False)
-        found = found if days.has_nulls() else seconds(days)
-    if found.has_nulls():
-        text = texts(column).str.strip_chars().str.replace(" ", "T", literal=True).str.replace(r" ?UTC$", "Z")
-        text = text.str.replace(" ", "", literal=True)
-        for layout in _TIME_FORMATS:
-            times = text.str.to_datetime(layout, strict=False, time_unit="us", cache=False)
-            found = found.fill_null(times.dt.epoch("us") / 1e6)
-            if not found.has_nulls():
-                break
-        else:
-            found = found.fill_null(numbers(column, decimal_comma))
-    for _ in range(3):
-        found = (found / 1000).zip_with((found.abs() > 1e11).fill_null(False), found)
-    return found
+def _with_decimal_point(text: pl.Series, mark: str) -> pl.Series:
+    group = "[.\\s']" if mark == "," else "[,\\s']"
+    has_groups = text.str.contains(rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d+)?$").fill_null(False)
+    return text.str.replace_all(group, "").zip_with(has_groups, text).str.replace(mark, ".", literal=True)
 
 
-def lists(column: pl.Series) -> pl.Series:
-    """Lists of any type. In text, a JSON array or values separated by |. Null is an empty list."""
+def lists(column: pl.Series, separator: str = "|") -> pl.Series:
+    """Lists of text, from a list column, a JSON array or separated values. A gap is an empty list."""
     if column.dtype in (pl.List, pl.Array):
-        found = column.arr.to_list() if column.dtype == pl.Array else column
-        return found.fill_null([])
+        rows = (column.arr.to_list() if column.dtype == pl.Array else column).fill_null([])
+        if rows.explode().dtype.is_nested():
+            return pl.Series(dtype=pl.List(pl.String)).clear(len(rows))
+        return with_tokens(rows, texts)
     text = texts(column)
-    split, is_json = text.str.split("|"), text.str.strip_chars_start().str.starts_with("[").fill_null(False)
-    if not is_json.any():
-        return split
-    arrays = text.zip_with(is_json, pl.Series(["[]"]))
-    try:
-        decoded = arrays.str.json_decode(pl.List(pl.String))
-    except pl.exceptions.ComputeError:
-        decoded = pl.Series([_json_list(value) for value in arrays], dtype=pl.List(pl.String))
-    return decoded.zip_with(is_json, split)
+    found = text.str.split(separator).zip_with((text != "").fill_null(True), pl.Series([[]], dtype=pl.List(pl.String)))
+    bracketed = text.str.contains(r"^\s*(\[|\{.*\}\s*$)").fill_null(False)
+    if not bracketed.any():
+        return found
+    arrays = text.zip_with(bracketed, pl.Series(["[]"]))
+    arrays = arrays.str.replace_all("'", '"').zip_with(arrays.str.contains(_PYTHON_LIST), arrays)
+    decoded = _decoded(arrays, pl.String(), lambda array: list(map(text_of, _tokens(array))))
+    return with_tokens(decoded, texts).zip_with(bracketed, found)
 
 
-def _json_list(text: str) -> list[str] | None:
-    try:
-        return [text_of(token) for token in json.loads(text)]
-    except ValueError:
-        return None
+def vectors(column: pl.Series) -> pl.Series:
+    """Lists of finite floats, from a list column or a JSON array. A gap stays null, and so does an empty list."""
+    if column.dtype in (pl.List, pl.Array):
+        rows = column.arr.to_list() if column.dtype == pl.Array else column
+        if (inner := rows.explode().dtype).is_nested() or inner == pl.Boolean:
+            return pl.Series(dtype=pl.List(pl.Float32)).clear(len(rows))
+        found = rows.cast(pl.List(pl.Float32), strict=False)
+    else:
+        text = texts(column)
+        is_array = text.str.contains(r"^\s*\[[-+\d.eE,\s]*\]\s*$").fill_null(False)
+        found = _decoded(text.set(~is_array, None), pl.Float64(), _floats).cast(pl.List(pl.Float32))
+    whole = found.list.eval(pl.element().is_finite().fill_null(False)).list.all() & (found.list.len() > 0)
+    return found if whole.all() else pl.select(pl.when(whole).then(found)).to_series()
+
+
+def with_tokens(rows: pl.Series, change: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """The same lists, with all their tokens changed into text by one call."""
+    return rows.list.eval(pl.element().map_batches(change, pl.String, is_elementwise=True))
+
+
+def _decoded(arrays: pl.Series, inner: pl.DataType, decode: Callable[[str], Sequence[Any]]) -> pl.Series:
+    """Flat JSON arrays: all at once if polars can, or else one by one, with null for each bad one."""
+
+    def one(array: str | None) -> Sequence[Any] | None:
+        try:
+            return None if array is None else decode(array)
+        except msgspec.DecodeError:
+            return None
+
+    if not arrays.str.contains(r"\{|\[.*\[|\n").any():
+        try:
+            return arrays.str.json_decode(pl.List(inner))
+        except pl.exceptions.PolarsError:
+            pass
+    return pl.Series(list(map(one, arrays)), dtype=pl.List(inner))
 
 
 def as_json(column: pl.Series) -> pl.Series:
-    """What a CSV cannot hold, as text: lists and objects as JSON, bytes in hex, durations by ISO 8601."""
+    """What a CSV cannot hold, as text: lists and objects as JSON, bytes as their text, durations by ISO 8601."""
     if column.dtype == pl.Binary:
-        return column.bin.encode("hex")
+        try:
+            return column.cast(pl.String)
+        except pl.exceptions.ComputeError:
+            return pl.Series(column.name, list(map(_text_or_hex, column)), pl.String)
     if column.dtype == pl.Duration:
         return column.dt.to_string()
     if not column.dtype.is_nested():
         return column
-    text = column.to_frame("v").to_struct().struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
-    return text.set(column.is_null(), None).alias(column.name)
+    if column.dtype == pl.List(pl.Binary):
+        column = with_tokens(column, as_json)
+    text = pl.DataFrame({"v": column}).to_struct().struct.json_encode()
+    return text.str.strip_prefix('{"v":').str.strip_suffix("}").set(column.is_null(), None).alias(column.name)
+
+
+def _text_or_hex(value: bytes | None) -> str | None:
+    try:
+        return None if value is None else value.decode()
+    except UnicodeDecodeError:
+        return value.hex() if value else None
+
+
+def as_cells(objects: Sequence[Any]) -> pl.Series:
+    """Python values of mixed kinds as text that reads as a request's would, with lists as JSON."""
+
+    def cell(value: Any) -> str | None:
+        if value is None or type(value) is str:
+            return value
+        return msgspec.json.encode(value).decode() if isinstance(value, list | tuple | dict) else text_of(value)
+
+    return pl.Series(list(map(cell, objects)), dtype=pl.String)
