@@ -61,11 +61,7 @@ SHUFFLED_COLUMNS = {name: name for name in ("request", "time", "ad", "position")
 
 def read_log(source, config):
     """`source` is a path or a frame."""
-    if not isinstance(source, pl.DataFrame):
-        return Log(find_files(source), config)
-    with tempfile.TemporaryDirectory() as folder:
-        source.write_parquet(f"{folder}/log.parquet")
-        return Log(find_files(folder), config)
+    return Log(find_files(source, config.reading), config)
 
 
 def session_of(source, config, seed=0):

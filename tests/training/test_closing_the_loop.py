@@ -15,7 +15,8 @@ from topslot.server.decisions import DecisionLog
 from topslot.server.metrics import Tally
 from topslot.settings import Settings
 from topslot_training import evaluate
-from topslot_training.data.joins.decisions import open_logs
+from topslot_training.data.joins.opening import open_logs
+from topslot_training.data.reading.cells import numbered_batches
 from topslot_training.simulation.serving import play
 
 
@@ -44,16 +45,16 @@ def test_events_join_once_and_a_torn_line_is_passed_over(market, trained, tmp_pa
     stray = pl.DataFrame({"request_id": "unknown", "id": "a", "event": "click"})
     pl.concat([day.events.head(5), stray]).write_ndjson(tmp_path / "late.jsonl")
     events = [tmp_path / "log.csv", tmp_path / "late.jsonl"]
-    with open_logs(tmp_path / "log", events, market_config()) as (files, _, decisions):
-        rows = pl.read_parquet([file.path for file in files])
-    clicked = rows.filter("decision:click").select(request_id="decision:request", id="ad_id")
+    with open_logs(tmp_path / "log", market_config(), events) as opened:
+        rows = pl.concat(rows for rows, _ in numbered_batches(*opened.files, None))
+    clicked = rows.filter("click").select(request_id="decision:request", id="ad_id")
     assert len(rows) == 800 and 0.35 < rows["decision:randomized"].mean() < 0.65
     assert sorted(clicked.rows()) == sorted(day.events.filter(event="click").drop("event").rows())
-    assert sorted((decisions.counts + decisions.events.counts).values()) == [1, 1, 5, 200]
+    assert sorted(opened.join.summary().values()) == [1, 1, 5, 800]
     stray.write_csv(tmp_path / "stray.csv")
     with pytest.raises(LogError, match=r"no event matches.*'unknown'"):
         evaluate(tmp_path / "log", trained.folder.parent, events=tmp_path / "stray.csv")
-    with pytest.raises(LogError, match="--events"), open_logs(tmp_path / "log", None, market_config()):
+    with pytest.raises(LogError, match="--events"), open_logs(tmp_path / "log", market_config()):
         pass
 
 

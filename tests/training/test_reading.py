@@ -221,7 +221,7 @@ def test_a_copy_of_counted_clicks_is_refused():
 
 @pytest.mark.parametrize("in_order", [True, False])
 def test_parts_follow_time_whatever_the_order_of_the_file(in_order, monkeypatch):
-    monkeypatch.setattr("topslot_training.data.reading.files.BATCH_ROWS", 500)
+    monkeypatch.setattr("topslot_training.data.reading.base.BATCH_ROWS", 500)
     frame = shuffled_log(2000).with_columns(pl.col("position") - 1).sample(fraction=1, shuffle=not in_order, seed=0)
     log = read_log(frame, config_of(SHUFFLED_COLUMNS, categorical=["ad"]))
     parts = [log.part(index, ["time", "position"]) for index in range(log.part_count + 1)]

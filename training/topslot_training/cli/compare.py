@@ -6,7 +6,9 @@ from topslot.cli.options import Json
 from topslot_training.cli.options import (
     CONVERSION_METHODS,
     METHODS,
+    Clicks,
     ConfigFile,
+    Conversions,
     Device,
     Events,
     Logs,
@@ -29,6 +31,8 @@ def compare(
     seed: Seed = 0,
     device: Device = "cpu",
     events: Events = None,
+    clicks: Clicks = None,
+    conversions: Conversions = None,
     skip_bad_rows: SkipBadRows = False,
     report: Report = None,
     json: Json = False,
@@ -45,6 +49,8 @@ def compare(
         seed=seed,
         device=device,
         events=events,
+        clicks=clicks,
+        conversions=conversions,
     )
     show(result, comparison(result).blocks(), json)
     write_page(comparison(result), report, "compare")

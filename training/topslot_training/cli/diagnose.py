@@ -1,5 +1,5 @@
 from topslot.cli.options import Json
-from topslot_training.cli.options import ConfigFile, Events, Logs, Report, SkipBadRows, read_config
+from topslot_training.cli.options import ConfigFile, Events, Clicks, Conversions, Logs, Report, SkipBadRows, read_config
 from topslot_training.cli.output import show, write_page
 
 
@@ -10,6 +10,8 @@ def diagnose(
     config: ConfigFile,
     segment: str | None = None,
     events: Events = None,
+    clicks: Clicks = None,
+    conversions: Conversions = None,
     skip_bad_rows: SkipBadRows = False,
     report: Report = None,
     json: Json = False,
@@ -22,6 +24,6 @@ def diagnose(
     from topslot_training.commands.diagnose import diagnose
     from topslot_training.report.diagnosis import diagnosis
 
-    result = diagnose(logs, read_config(config, skip_bad_rows), segment, events)
+    result = diagnose(logs, read_config(config, skip_bad_rows), segment, events, clicks, conversions)
     show(result, diagnosis(result).blocks(), json)
     write_page(diagnosis(result), report, "diagnose")

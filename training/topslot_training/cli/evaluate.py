@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from topslot.cli.options import Json, Models
-from topslot_training.cli.options import Baseline, Bid, ConfigFile, Events, Logs, ReportIfAsked, SkipBadRows, Version
+from topslot_training.cli.options import Baseline, Bid, ConfigFile, Events, Clicks, Conversions, Logs, ReportIfAsked, SkipBadRows, Version
 from topslot_training.cli.output import show, write_page
 
 
@@ -19,6 +19,8 @@ def evaluate(
     bid: Bid = None,
     config: ConfigFile | None = None,
     events: Events = None,
+    clicks: Clicks = None,
+    conversions: Conversions = None,
     skip_bad_rows: SkipBadRows = False,
     report: ReportIfAsked = None,
     json: Json = False,
@@ -33,7 +35,7 @@ def evaluate(
     from topslot_training.report.evaluation import evaluation
 
     result = evaluate(
-        logs, models, version, config, events, skip_bad_rows, baseline=baseline, against=against, by=by or (), bid=bid
+        logs, models, version, config, events, skip_bad_rows, baseline=baseline, against=against, by=by or (), bid=bid, clicks=clicks, conversions=conversions
     )
     show(result, evaluation(result).blocks(), json)
     if report:

@@ -19,7 +19,9 @@ Logs = Annotated[
 ]
 ConfigFile = Annotated[str, Parameter(metavar="FILE", help="The TOML file that names the columns and the features.")]
 Version = Annotated[str | None, Parameter(metavar="VERSION", help="A version other than the current one.")]
-Events = Annotated[Several, Parameter(metavar="FILE...", help="Clicks and conversions, to join with the log.")]
+Events = Annotated[Several, Parameter(metavar="FILE...", help="Events of several kinds, to join with the log.")]
+Clicks = Annotated[Several, Parameter(metavar="FILE...", help="Like --events, for files that hold only clicks.")]
+Conversions = Annotated[Several, Parameter(metavar="FILE...", help="Like --events, for files that hold only orders.")]
 Baseline = Annotated[
     str | None, Parameter(metavar="COLUMN", help="A column with another model's click probabilities, to compare with.")
 ]

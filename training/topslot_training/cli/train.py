@@ -7,7 +7,9 @@ from topslot.cli.options import Json, Models
 from topslot_training.cli.options import (
     CONVERSION_METHODS,
     METHODS,
+    Clicks,
     ConfigFile,
+    Conversions,
     Device,
     Events,
     Logs,
@@ -34,6 +36,8 @@ def train(
     seed: Seed = 0,
     device: Device = "cpu",
     events: Events = None,
+    clicks: Clicks = None,
+    conversions: Conversions = None,
     warm_start: bool = False,
     no_promote: bool = False,
     skip_bad_rows: SkipBadRows = False,
@@ -59,6 +63,8 @@ def train(
         seed=seed,
         device=device,
         events=events,
+        clicks=clicks,
+        conversions=conversions,
         warm_start=warm_start,
         promote=not no_promote,
     )

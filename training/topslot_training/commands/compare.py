@@ -9,8 +9,8 @@ import torch
 
 from topslot.errors import LogError
 from topslot_training.analysis.evaluation.leakage import probe_leakage
-from topslot_training.config import Config, load_config
-from topslot_training.data.joins.decisions import open_logs
+from topslot_training.config import Config, ConfigSource, load_config
+from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.log import Log
 from topslot_training.data.reading.files import Sources
 from topslot_training.methods.click.table import METHODS
@@ -22,19 +22,21 @@ from topslot_training.stats.scorecard import Scorecards, interval
 
 def compare(
     logs: Sources,
-    config: str | Path | Config,
+    config: ConfigSource,
     *,
     methods: Sequence[str] | None = None,
     conversion_methods: Sequence[str] | None = None,
     seed: int = 0,
     device: str = "cpu",
     events: Sources | None = None,
+    clicks: Sources | None = None,
+    conversions: Sources | None = None,
 ) -> dict[str, Any]:
     """By default, every method. Differences are from the first, and conversion methods sit on its network."""
     config, methods = load_config(config), list(dict.fromkeys(methods or METHODS))
     check_request(config, methods, conversion_methods or [], seed)
-    with open_logs(logs, events, config) as (files, opened, _), torch.random.fork_rng([]):
-        session = Session(Log(files, opened), seed, pick_device(device))
+    with open_logs(logs, config, events, clicks, conversions) as opened, torch.random.fork_rng([]):
+        session = Session(Log(opened.files, opened.config), seed, pick_device(device))
         job, cards, table, outcomes = session.job, {}, [], {}
         if not len(job.log.part(job.log.part_count, ["label"])):
             raise LogError("the log is too small to hold rows out for a comparison")

@@ -1,6 +1,5 @@
 """The position curve that training would use, and which click model explains the log."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,9 @@ from topslot_training.analysis.diagnosis.advice import advise
 from topslot_training.analysis.diagnosis.flips import count_flips, flip_experiment
 from topslot_training.analysis.diagnosis.paging import PagedLog
 from topslot_training.analysis.diagnosis.ranking import rank_models
-from topslot_training.config import Config, load_config
+from topslot_training.config import ConfigSource, load_config
 from topslot_training.data.encoding import fit_encoding
-from topslot_training.data.joins.decisions import open_logs
+from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.log import Log
 from topslot_training.data.reading.files import Sources
 from topslot_training.stats.curve.from_features import curve_from_features
@@ -22,12 +21,17 @@ _FEWEST_PAGES = 200
 
 
 def diagnose(
-    logs: Sources, config: str | Path | Config, segment: str | None = None, events: Sources | None = None
+    logs: Sources,
+    config: ConfigSource,
+    segment: str | None = None,
+    events: Sources | None = None,
+    clicks: Sources | None = None,
+    conversions: Sources | None = None,
 ) -> dict[str, Any]:
     config = load_config(config)
     config = config.changed("columns", segment=segment or config.columns.segment)
-    with open_logs(logs, events, config) as (files, opened, _):
-        log = Log(files, opened)
+    with open_logs(logs, config, events, clicks, conversions) as opened:
+        log = Log(opened.files, opened.config)
     log.require_clicks()
     evidence = collect_evidence(log)
     curve = decide(log, evidence, lambda slots: curve_from_features(log, fit_encoding(log), slots))

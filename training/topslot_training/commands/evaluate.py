@@ -16,8 +16,8 @@ from topslot_training.analysis.evaluation.other_version import AGAINST, OtherVer
 from topslot_training.analysis.evaluation.outcomes import OutcomeCard
 from topslot_training.analysis.evaluation.pages import bid_column
 from topslot_training.analysis.evaluation.slicing import new_ads, slice_column, slicer_of
-from topslot_training.config import Config, load_config
-from topslot_training.data.joins.decisions import open_logs
+from topslot_training.config import Config, ConfigSource, load_config
+from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.log import Log
 from topslot_training.data.reading.files import LogFile, Sources
 from topslot_training.data.scoring import config_of, score_rows
@@ -31,10 +31,12 @@ def evaluate(
     logs: Sources,
     models: str | Path,
     version: str | None = None,
-    config: str | Path | Config | None = None,
+    config: ConfigSource | None = None,
     events: Sources | None = None,
     skip_bad_rows: bool = False,
     *,
+    clicks: Sources | None = None,
+    conversions: Sources | None = None,
     baseline: str | None = None,
     against: str | None = None,
     by: str | Sequence[str] = (),
@@ -50,8 +52,9 @@ def evaluate(
     manifest, trained = scorer.manifest, config_of(scorer)
     given = trained.model_copy(update={"columns": load_config(config).columns}) if config else trained
     given = given.changed("reading", skip_bad_rows=skip_bad_rows)
-    with open_logs(logs, events, given) as (files, opened, decisions):
-        opened = _for_scoring(opened, files, lenient=config is None)
+    with open_logs(logs, given, events, clicks, conversions) as joined:
+        files, decisions = joined.files, joined.decisions
+        opened = _for_scoring(joined.config, files, lenient=config is None)
         names = dict.fromkeys([by] if isinstance(by, str) else by)
         sliced = [slice_column(name, files[0], scorer, opened.columns) for name in names]
         carried = [*sliced, *bid_column(bid, files, opened.columns), *(other.columns if other else ())]
@@ -80,7 +83,7 @@ def evaluate(
         "method": manifest.method,
         **result,
         "conversion": rows.outcomes and rows.outcomes.summary(),
-        "left_out": dict(log.findings.counts) | beyond,
+        "left_out": (joined.join.left_out if joined.join else {}) | dict(log.findings.counts) | beyond,
     }
 
 

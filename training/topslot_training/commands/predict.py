@@ -56,7 +56,7 @@ class _Predictor:
         top: int = self._scorer.manifest.training["top_position"]
         if not (self._position and top):
             return top
-        batches = (batch for file in self._files for batch in file.batches([self._position], checked=False))
+        batches = (batch for file in self._files for batch, _ in numbered_batches(file, [self._position]))
         return int(not any((values.numbers(batch[self._position]) == 0).any() for batch in batches))
 
     def frames(self) -> Iterator[pl.DataFrame]:
@@ -89,7 +89,7 @@ def _common_schema(files: list[LogFile]) -> dict[str, pl.DataType]:
     """Every file's columns. One whose type differs between files becomes text, which loses nothing."""
     schema: dict[str, pl.DataType] = {}
     for file in files:
-        for name, dtype in {**file.schema, **(file.json_schema if file.format == "json" else {})}.items():
+        for name, dtype in file.stored_schema.items():
             schema[name] = dtype if schema.get(name, dtype) == dtype else pl.String()
     return schema
 

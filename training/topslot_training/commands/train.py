@@ -15,7 +15,7 @@ from topslot.errors import LogError
 from topslot.versions.manifest import Manifest
 from topslot.versions.store import ModelStore
 from topslot_training.config import Config, load_config
-from topslot_training.data.joins.decisions import open_logs
+from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.log import Log
 from topslot_training.data.reading.files import Sources
 from topslot_training.methods.conversion.table import default_method
@@ -53,21 +53,24 @@ def train(
     seed: int = 0,
     device: str = "cpu",
     events: Sources | None = None,
+    clicks: Sources | None = None,
+    conversions: Sources | None = None,
     warm_start: bool = False,
     promote: bool = True,
 ) -> Trained | None:
     """Add a version to `models`. Under torchrun every rank calls this, and all but the first get None."""
     config, store = load_config(config), ModelStore(models)
     check_request(config, [method], [conversion_method] if conversion_method else [], seed)
-    conversion_method = (conversion_method or default_method(config)) if config.outcome else None
     place = pick_device(device)
     store.root.mkdir(parents=True, exist_ok=True)
     earlier = Earlier(store.folder(), config, method) if warm_start else None
     with (
         join_process_group(device) as group,
-        open_logs(logs, events, config) as (files, opened, decisions),
+        open_logs(logs, config, events, clicks, conversions) as joined,
         torch.random.fork_rng([]),
     ):
+        files, opened, decisions = joined.files, joined.config, joined.decisions
+        conversion_method = (conversion_method or default_method(opened)) if opened.outcome else None
         after = earlier.manifest.fitted_until if earlier and opened.columns.time else None
         extras = features_only_current_needs(store, config, files) if group.size == 1 else []
         respell = bool(earlier and earlier.encoding.schema.respell)

@@ -87,7 +87,7 @@ def fit_encoding(log: Log, earlier: Encoding | None = None) -> Encoding:
 
 
 def _schema(log: Log, earlier: Schema | None) -> Schema:
-    columns, missing, respelled = log.config.columns, log.findings.missing, log.findings.respelled
+    columns, missing, respelled = log.config.columns, log.findings.missing, bool(log.findings.respelled)
     if earlier:  # a number's gap has an input of its own, which a warm start cannot add
         gaps = [
             f.model_copy(update={"optional": f.optional or (f.name in missing and f.kind != "numeric")})

@@ -111,12 +111,12 @@ class Log:
         group, findings = self.group, self.findings
         self._totals = _add_up([group.all_gather(self._totals)])
         self.sample = group.all_gather(self.sample.bottom_k(SAMPLE_ROWS, by="draw")).sort("draw").head(SAMPLE_ROWS)
-        mine = json.dumps([findings.counts, sorted(findings.missing), findings.respelled]).encode()
+        mine = json.dumps([findings.counts, sorted(findings.missing), sorted(findings.respelled)]).encode()
         findings.counts = Counter()
         for counts, missing, respelled in map(json.loads, group.all_gather_bytes(mine)):
             findings.counts.update(counts)
             findings.missing.update(missing)
-            findings.respelled |= respelled
+            findings.respelled.update(respelled)
 
     def _from_one(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows if self.top else rows.with_columns(pl.col("position") + 1)

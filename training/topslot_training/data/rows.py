@@ -63,7 +63,8 @@ class RowReader:
             views = reader.whole_number(columns.impressions, 0, np.inf, "a count")
             clicks = reader.whole_number(columns.click, 0, views, f"a count no larger than `{columns.impressions}`")
         else:
-            clicks = reader.whole_number(columns.click, 0, 1, "0 or 1 (counts need columns.impressions)")
+            clicks = reader.label(columns.click)
+            reader.demand(clicks.is_in([0.0, 1.0]), columns.click, "0 or 1 (counts need columns.impressions)")
             views = pl.ones(len(clicks), eager=True)
         stands_for = reader.number(columns.weight) if columns.weight else pl.ones(len(clicks), eager=True)
         if columns.weight:
@@ -83,7 +84,7 @@ class RowReader:
             outcome = reader.number(columns.grade)
             reader.demand(unclicked | outcome.is_finite(), columns.grade, "a number on every clicked row")
         elif columns.conversion:
-            count = reader.number(columns.conversion)
+            count = reader.label(columns.conversion)
             good = (count >= 0) & (count <= views) & (count == count.round())
             expected = "0 or 1 on every clicked row (a rating belongs in columns.grade)"
             reader.demand(good | (unclicked & count.is_null()), columns.conversion, expected)

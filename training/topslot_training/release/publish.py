@@ -12,6 +12,7 @@ from topslot.scorer import Scorer
 from topslot.versions.manifest import VOCABULARY, Manifest, Probe, checksum, write_manifest
 from topslot_training.data.encoding import EMBEDDED_FROM
 from topslot_training.data.reading import values
+from topslot_training.data.reading.cells import numbered_batches
 from topslot_training.data.rows import feature_column
 from topslot_training.job import Job
 from topslot_training.model.outcome import Servable
@@ -25,7 +26,7 @@ _UNSEEN = "never seen"
 
 def probe_columns(job: Job) -> dict[str, list[Any]]:
     """Typical values of each feature, then an unseen and a missing one. No rare id is among them."""
-    batch = next(job.log.files[0].batches([f.name for f in job.encoding.schema.features]))
+    batch, _ = next(numbered_batches(job.log.files[0], [f.name for f in job.encoding.schema.features]))
 
     def typical(feature: Feature) -> list[Any]:
         if feature.kind == "numeric":

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from topslot_training.data.reading import values
+from topslot_training.data.reading import times, values
 from topslot_training.data.reading.cells import numbered_batches
 from topslot_training.data.reading.files import LogFile
 
@@ -64,7 +64,7 @@ class Profile:
         self.not_number_examples = self.not_number_examples or text.filter(wrong).head(_EXAMPLES).to_list()
         self.lists += int(repeats.filter(text.str.contains(r"^\[.*\]$|\|")).sum())
         self.padded |= bool(text.str.contains(r"^0\d+$").any())
-        self.times = self.times and not values.seconds(text.head(1000), decimal_comma).has_nulls()
+        self.times = self.times and not times.seconds(text.head(1000), None, decimal_comma).has_nulls()
         if len(known := numbers.drop_nulls().to_numpy()):
             self.fractions |= bool((known != known.round()).any())
             self.low, self.high = min(self.low, known.min()), max(self.high, known.max())
@@ -75,5 +75,5 @@ def profile_columns(files: list[LogFile]) -> dict[str, Profile]:
     for file in files:
         for batch, _ in numbered_batches(file, None):
             for column in batch.iter_columns():
-                profiles.setdefault(column.name, Profile(column.name)).add(column, file.separator == ";")
+                profiles.setdefault(column.name, Profile(column.name)).add(column, file.decimal_comma)
     return profiles

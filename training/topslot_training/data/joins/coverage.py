@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from topslot.types import Floats
 from topslot_training.data.joins.facts import Span
 
+CLICK_DELAY_SECONDS = 60
+"""How far a row may lie outside the events' times and still count as among them."""
+
 # A stretch is uncovered if it should have had this many clicks, and has next to none. The middle needs more
 # evidence than the two ends: it has many stretches to be unlucky in, and quiet hours.
 _EXPECTED_AT_AN_END = 10
@@ -31,43 +34,38 @@ class Coverage:
         return missed
 
 
+class _Histogram:
+    """Rows and clicks before the first edge, on it, between it and the second, on the second, and so on."""
+
+    def __init__(self, rows: Iterable[pl.DataFrame], edges: Floats) -> None:
+        self.edges, self.counts = edges, np.zeros((2, 2 * len(edges) + 1))
+        for frame in rows:
+            for total, chosen in zip(self.counts, (frame, frame.filter("click")), strict=True):
+                times = np.sort(chosen["time"].to_numpy())
+                bounds = np.stack([times.searchsorted(edges, "left"), times.searchsorted(edges, "right")], axis=1)
+                total += np.diff(bounds.ravel(), prepend=0, append=len(times))
+
+    def between(self, start: float, end: float, closed: bool = False) -> tuple[float, float]:
+        """The rows and the clicks between two edges or infinities."""
+        low = 0 if start == -np.inf else 2 * self.edges.searchsorted(start) + 2 - closed
+        high = None if end == np.inf else 2 * self.edges.searchsorted(end) + 1 + closed
+        rows, clicks = self.counts[:, low:high].sum(axis=1)
+        return rows, clicks
+
+
 def measure_coverage(rows: Iterable[pl.DataFrame], span: Span | None) -> Coverage:
     """From the rows' `time` and `click`, which are gone through twice, and the times of the first and last event."""
-    edges = _clicked_times(rows)
-    if not len(edges):
+    clicked = _clicked_times(rows)
+    if not len(clicked):
         return Coverage()
-    first, last = edges[0], edges[-1]
-    edges = np.union1d(edges, span or [])
-    counts = np.zeros((2, 2 * len(edges) + 1))  # rows and clicks: before the first edge, on it, after it, and so on
-    for frame in rows:
-        times = frame["time"].to_numpy()
-        for total, chosen in zip(counts, (np.sort(times), np.sort(times[frame["click"].to_numpy()])), strict=True):
-            bounds = np.stack([chosen.searchsorted(edges, "left"), chosen.searchsorted(edges, "right")], axis=1)
-            total += np.diff(bounds.ravel(), prepend=0, append=len(chosen))
-    before = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
-
-    def between(start: float, end: float, closed: bool = False) -> Floats:
-        """The rows and the clicks between two edges or infinities."""
-        low = 0 if start == -np.inf else 2 * edges.searchsorted(start) + 2 - closed
-        high = -1 if end == np.inf else 2 * edges.searchsorted(end) + 1 + closed
-        found: Floats = before[:, high] - before[:, low]
-        return found
-
-    def is_starved(start: float, end: float, inside: Span, least: float) -> bool:
-        (rows_inside, clicks_inside), (rows, clicks) = between(*inside, closed=True), between(start, end)
-        expected = rows * clicks_inside / rows_inside if clicks_inside >= _FEWEST_CLICKS else 0
-        return bool(expected >= least and clicks <= _STRAGGLERS * expected)
-
-    gaps: list[Span] = []
-    for inside in filter(None, [span, (first, last)]):
-        ends = (-np.inf, inside[0]), (inside[1], np.inf)
-        gaps += [end for end in ends if is_starved(*end, inside, _EXPECTED_AT_AN_END)]
-    rate = np.divide(*between(first, last, closed=True)[::-1])
-    empty = (counts[0, 2:-1:2] * rate >= _EXPECTED_IN_THE_MIDDLE) & (counts[1, 2:-1:2] == 0)
-    gaps += [(edges[index], edges[index + 1]) for index in np.flatnonzero(empty)]
-    merged = sorted(gaps)[:1]
-    for start, end in sorted(gaps)[1:]:  # a few late clicks do not make the moment around them covered
-        if start < merged[-1][1] or between(merged[-1][1], start, closed=True)[1] < _FEWEST_CLICKS:
+    spans = [(clicked[0], clicked[-1])]
+    if span:
+        spans.append((span[0] - CLICK_DELAY_SECONDS, span[1] + CLICK_DELAY_SECONDS))
+    histogram = _Histogram(rows, np.union1d(clicked, spans))
+    gaps = sorted([*(end for span in spans for end in _starved_ends(histogram, span)), *_holes(histogram, spans[0])])
+    merged = gaps[:1]
+    for start, end in gaps[1:]:  # a few late clicks do not make the moment around them covered
+        if start < merged[-1][1] or histogram.between(merged[-1][1], start, closed=True)[1] < _FEWEST_CLICKS:
             merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
         else:
             merged.append((start, end))
@@ -82,3 +80,28 @@ def _clicked_times(rows: Iterable[pl.DataFrame]) -> Floats:
             new_minute = np.diff(times // 60) > 0
             times = times[np.append(True, new_minute) | np.append(new_minute, True)]
     return times
+
+
+def _starved_ends(histogram: _Histogram, span: Span) -> Iterable[Span]:
+    """What lies before and after `span`, if its rows have far fewer clicks than those inside."""
+    rate = _click_rate(histogram, span)
+    for end in (-np.inf, span[0]), (span[1], np.inf):
+        rows, clicks = histogram.between(*end)
+        if rows * rate >= max(_EXPECTED_AT_AN_END, clicks / _STRAGGLERS):
+            yield end
+
+
+def _holes(histogram: _Histogram, span: Span) -> Iterable[Span]:
+    rows, clicks = histogram.counts[:, 2:-1:2]
+    for index in np.flatnonzero((rows * _click_rate(histogram, span) >= _EXPECTED_IN_THE_MIDDLE) & (clicks == 0)):
+        yield histogram.edges[index], histogram.edges[index + 1]
+
+
+def _click_rate(histogram: _Histogram, span: Span) -> float:
+    """Within `span`, not counting long stretches without a click. It is 0 if there are too few clicks to tell."""
+    low, high = 2 * histogram.edges.searchsorted(span) + 1
+    rows, clicks = histogram.counts[:, low : high + 1]
+    if clicks.sum() < _FEWEST_CLICKS:
+        return 0.0
+    usual = (clicks > 0) | (rows * clicks.sum() / rows.sum() < _EXPECTED_AT_AN_END)
+    return float(clicks.sum() / rows[usual].sum())

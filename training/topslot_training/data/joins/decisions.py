@@ -12,12 +12,13 @@ import polars as pl
 
 from topslot.api.requests import Id
 from topslot.api.responses import Ranked, RankResponse
+from topslot.decisions.reader import Decision as Record
 from topslot.errors import LogError
 from topslot.features.text import text_of
 from topslot_training.data.joins.join import Join
 from topslot_training.data.joins.keys import keys_of
 from topslot_training.data.joins.matching import Fate
-from topslot_training.data.joins.records import Record, RecordReader
+from topslot_training.data.joins.records import read_records
 from topslot_training.data.reading import base
 from topslot_training.runtime.progress import bar
 
@@ -92,7 +93,7 @@ class DecisionKeys:
     def _records(self) -> Iterator[Record]:
         for path in self.paths:
             self.sizes.append(0)
-            for record in (reader := RecordReader(path)):
+            for record in (reader := read_records(path)):
                 self.sizes[-1] += 1
                 yield record
             self.counts["last lines that a crash or a running service left unfinished"] += reader.unfinished
@@ -115,7 +116,7 @@ class Decisions:
         keys, join = self.keys, self.join
         outcomes = chain.from_iterable(rows.iter_rows(named=True) for rows in join.outcomes(sorted(join.blocks.sizes)))
         for path, size in zip(keys.paths, keys.sizes, strict=True):
-            for record in islice(RecordReader(path), size):
+            for record in islice(read_records(path), size):
                 found = list(zip(keys.candidates(record), outcomes, strict=False))
                 kept = [(name, outcome) for name, outcome in found if outcome["fate"] == Fate.KEPT]
                 if kept or self._showed_nothing(record, found):

@@ -12,14 +12,13 @@ import numpy as np
 import polars as pl
 
 from topslot.errors import LogError
-from topslot_training.data.joins.coverage import Coverage, measure_coverage
+from topslot_training.data.joins.coverage import CLICK_DELAY_SECONDS, Coverage, measure_coverage
 from topslot_training.data.joins.events import KINDS, Events
 from topslot_training.data.joins.facts import JoinFacts
 from topslot_training.data.joins.matching import Fate, Matched, Rules, match_events
 from topslot_training.data.spill import SpillFile, gather_rows, regroup
 
 PARTITION_ROWS = 1 << 18  # larger partitions are matched a little faster, and take more memory
-_CATCHING_UP_SECONDS = 60
 _AMBIGUOUS_SHARE = 0.01  # a few clashing ids are left out; more mean that the key is the wrong one
 _EXAMPLES = 3
 _REASONS = {
@@ -44,7 +43,7 @@ class Join:
     """Rows after this have had no chance to show a click."""
 
     def outcomes(self, blocks: Iterable[int]) -> Iterator[pl.DataFrame]:
-        """For each row: `key`, `fate`, `click`, `conversion`, `conversion_time`, `value`, and its impression's parts."""
+        """Each row's `key`, `fate`, `click`, `conversion`, `conversion_time`, `value`, and what an impression adds."""
         for index in blocks:
             rows = self.blocks.read(index, ["row", "key", "time"])
             rows = rows.join(self.changes.read(index), "row", "left", maintain_order="left")
@@ -97,7 +96,7 @@ def join_events(rows: Iterable[pl.DataFrame], events: Events, rules: Rules, time
 
     coverage = measure_coverage(tally.kept, events.span("click")) if timed and rules.clicks else Coverage()
     waits = rules.decisions and all(map(events.all_timed, events.totals))  # type: ignore[arg-type]
-    until = max(total["last"] for total in events.totals.values()) + _CATCHING_UP_SECONDS if waits else np.inf
+    until = max(total["last"] for total in events.totals.values()) + CLICK_DELAY_SECONDS if waits else np.inf
     join = Join(blocks, changes, coverage, until)
     return join, _facts(join, tally, events)
 
@@ -106,8 +105,10 @@ def _partitions(blocks: SpillFile, events: Events, rules: Rules) -> Iterator[Mat
     count = max(1, -(-max(sum(side.sizes.values()) for side in (blocks, events.frames)) // PARTITION_ROWS))
 
     def part_of(frame: pl.DataFrame) -> np.ndarray:
-        spread = pl.col("page") if "row" not in frame else pl.when(pl.col("key").is_null()).then("row").otherwise("page")
-        return frame.select(spread.cast(pl.UInt64).hash() % count).to_series().cast(pl.Int64).to_numpy()
+        """Rows without a key are spread about, since they may be many."""
+        keyless = pl.col("row" if "row" in frame else "page").cast(pl.UInt64)
+        spread = pl.when(pl.col("key").is_null()).then(keyless).otherwise("page")
+        return frame.select(spread.hash() % count).to_series().cast(pl.Int64).to_numpy()
 
     sides = [regroup(gather_rows(side, PARTITION_ROWS // 2), part_of, count) for side in (blocks, events.frames)]
     for part in range(count):
@@ -119,7 +120,7 @@ def _refuse_failure(tally: _Tally, rules: Rules) -> None:
     if counts["ambiguous"] > _AMBIGUOUS_SHARE * counts["events"]:
         raise LogError(
             f"{counts['ambiguous']:,} events could each belong to several rows, such as the one with "
-            f"{tally.examples['ambiguous'][0]}. Add to events.key what tells those rows apart, or give both sides a time"
+            f"{tally.examples['ambiguous'][0]}. Add to events.key what tells those rows apart, or give both a time"
         )
     if rules.clicks and not counts["clicks"]:
         raise LogError("the log has no click column, and the events hold no click: give the clicks too")

@@ -100,7 +100,9 @@ def _attributed(events: pl.DataFrame, views: pl.DataFrame, reused: bool) -> pl.D
     events = events.join(firsts, "key", "left").with_columns(at=pl.col("time").fill_null(float("inf"))).sort("at")
     timed = views.select("key", "mixed", at="time", row_time="time")
     events = events.join_asof(timed, on="at", by="key", check_sortedness=False)
-    earlier = pl.col("row_time").is_null() & (pl.col("first") - pl.col("at") <= (_CLOCK_SKEW_SECONDS if reused else 1e300))
+    earlier = pl.col("row_time").is_null() & (
+        pl.col("first") - pl.col("at") <= (_CLOCK_SKEW_SECONDS if reused else 1e300)
+    )
     events = events.with_columns(
         row_time=pl.when(earlier).then("first").otherwise("row_time"),
         mixed=pl.when(earlier).then("first_mixed").otherwise("mixed"),

@@ -17,6 +17,8 @@ from topslot_training.data.reading.base import Batch, LogFile
 
 LARGEST_CELL = 1 << 20
 _ROUNDED_ID = r"^\d[.,]\d{1,5}E\+1[1-9]$"
+_UNCLEAR_POINT = 'unambiguous: the file has decimal commas. If a point separates thousands, set reading.decimal = ","'
+_UNCLEAR_TIME = 'a time whose spelling is not ambiguous: set reading.time_format = "{}" for a date, or "%s" for seconds'
 
 
 @dataclass
@@ -56,8 +58,8 @@ class BatchReader:
         found, column = self._number(name), self._column(name)
         if found.null_count() > column.null_count():
             if self._file.decimal_comma and column.dtype == pl.String:
-                expected = 'unambiguous: the file has decimal commas. Set reading.decimal = "," if the point is for thousands'
-                self.demand(found.is_not_null() | ~column.str.contains(values.ONE_GROUP).fill_null(False), name, expected)
+                unclear = found.is_null() & column.str.contains(values.ONE_GROUP).fill_null(False)
+                self.demand(~unclear, name, _UNCLEAR_POINT)
             self.demand(found.is_not_null() | values.is_blank(column), name, "a number")
         return found
 
@@ -85,7 +87,7 @@ class BatchReader:
         if not good.all():
             expected = f"a time as {layout}" if layout else "an ISO 8601 or Unix time, or as reading.time_format says"
             if likely := times.unsure_format(column):
-                expected = f'unambiguous: set reading.time_format = "{likely}" if it is a date, or "%s" if it counts seconds'
+                expected = _UNCLEAR_TIME.format(likely)
             self.demand(good | values.is_blank(column) if optional else good, name, expected)
         return found
 

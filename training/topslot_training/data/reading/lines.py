@@ -4,7 +4,6 @@ import bz2
 import gzip
 import lzma
 import os
-import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,13 +13,9 @@ from typing import IO, Any
 
 import polars as pl
 
+from topslot.decisions.records import zstd
 from topslot.errors import LogError
 from topslot_training.data.reading.base import naming
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 BLOCK_BYTES = 4 << 20
 LONGEST_LINE = 16 << 20

@@ -46,7 +46,7 @@ def _is_hidden(name: str) -> bool:
 def _local(source: str) -> list[str]:
     matches = [source] if Path(source).is_dir() else visible(glob.glob(source, recursive=True), source)  # noqa: PTH207
     paths = [path for match in matches for path in _files_under(Path(match))]
-    for folder in {folder for parent in {path.parent for path in paths} for folder in (parent / "*").absolute().parents}:
+    for folder in {folder for path in paths for folder in path.absolute().parents}:
         for kind, marker in _TABLES.items():
             if any(folder.glob(marker)):
                 raise _table_refused(str(folder), kind)

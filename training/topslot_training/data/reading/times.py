@@ -47,7 +47,10 @@ def compact_format(column: pl.Series) -> str | None:
     present = column.drop_nulls()
     sample = values.texts(present.gather_every(1 + len(present) // 256)).drop_nulls().str.strip_chars()
     digits = sample.filter(sample.str.contains(r"^\d{6,17}$"))
-    if len(digits) <= _MOST * (~values.is_blank(sample)).sum() or digits.cast(pl.Int64).is_between(*_UNIX_TODAY).all():
+    if (
+        len(digits) <= _MOST * int((~values.is_blank(sample)).sum())
+        or digits.cast(pl.Int64).is_between(*_UNIX_TODAY).all()
+    ):
         return None
     for length, layout in [*_SURE.items(), *_UNSURE]:
         alike = digits.filter(digits.str.len_bytes() == length)
@@ -80,7 +83,7 @@ def _parsed(text: pl.Series, layout: str) -> pl.Series:
 
 
 def _iso(column: pl.Series, found: pl.Series) -> pl.Series:
-    """`found`, with its gaps filled from ISO 8601 text. The layout of the first gap is tried first, and usually does."""
+    """`found`, with its gaps filled from ISO 8601 text. The layout of the first gap is tried first."""
     text = values.texts(column).str.strip_chars()
     text = text.set(text == "", None)
     if text.str.contains(" ", literal=True).any():

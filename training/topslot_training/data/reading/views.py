@@ -61,13 +61,13 @@ class Partition(View):
 
     def __init__(self, file: LogFile, folders: dict[str, str]) -> None:
         super().__init__(file, dict.fromkeys(folders, pl.String()))
-        self._values = {name: None if text == _HIVE_NULL else as_in_csv(text) for name, text in folders.items()}
+        texts = {name: None if text == _HIVE_NULL else as_in_csv(text) for name, text in folders.items()}
+        self._cells = {name: pl.Series([text], dtype=pl.String) for name, text in texts.items()}
 
     def read(self, names: Sequence[str], keep_empty: bool) -> Iterator[Batch]:
         for rows, numbers in self.own_batches(names, keep_empty):
-            added = {name: pl.Series([value], dtype=pl.String) for name, value in self._values.items()}
-            columns = {name: added[name].new_from_index(0, len(rows)) if name in added else rows[name] for name in names}
-            yield pl.DataFrame(columns), numbers
+            added = {name: cell.new_from_index(0, len(rows)) for name, cell in self._cells.items()}
+            yield pl.DataFrame({name: added[name] if name in added else rows[name] for name in names}), numbers
 
 
 def with_folders(file: LogFile) -> LogFile:

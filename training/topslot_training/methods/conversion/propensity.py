@@ -10,6 +10,7 @@ from topslot.errors import LogError
 from topslot.types import Floats
 from topslot_training.config import Config
 from topslot_training.data.reading import values
+from topslot_training.data.reading.cells import numbered_batches
 from topslot_training.data.reading.files import find_files
 
 _FLOOR_SHARE = 0.1
@@ -28,8 +29,8 @@ def read_random_outcomes(config: Config) -> Floats:
     name = config.outcome
     found = pl.concat(
         values.numbers(batch[name])
-        for file in find_files(config.conversion.random_sample)
-        for batch in file.batches([name])
+        for file in find_files(config.conversion.random_sample, config.reading)
+        for batch, _ in numbered_batches(file, [name])
     )
     if found.has_nulls() or not len(found):
         raise LogError(f"{config.conversion.random_sample}: column `{name}` should hold a number on every row")
