@@ -1,5 +1,5 @@
 from topslot.cli.options import Json
-from topslot_training.cli.options import ConfigFile, Events, Clicks, Conversions, Logs, Report, SkipBadRows, read_config
+from topslot_training.cli.options import Clicks, ConfigFile, Conversions, Events, Logs, Report, SkipBadRows, read_config
 from topslot_training.cli.output import show, write_page
 
 

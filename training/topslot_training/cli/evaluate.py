@@ -3,7 +3,18 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from topslot.cli.options import Json, Models
-from topslot_training.cli.options import Baseline, Bid, ConfigFile, Events, Clicks, Conversions, Logs, ReportIfAsked, SkipBadRows, Version
+from topslot_training.cli.options import (
+    Baseline,
+    Bid,
+    Clicks,
+    ConfigFile,
+    Conversions,
+    Events,
+    Logs,
+    ReportIfAsked,
+    SkipBadRows,
+    Version,
+)
 from topslot_training.cli.output import show, write_page
 
 
@@ -35,7 +46,18 @@ def evaluate(
     from topslot_training.report.evaluation import evaluation
 
     result = evaluate(
-        logs, models, version, config, events, skip_bad_rows, baseline=baseline, against=against, by=by or (), bid=bid, clicks=clicks, conversions=conversions
+        logs,
+        models,
+        version,
+        config,
+        events,
+        skip_bad_rows,
+        baseline=baseline,
+        against=against,
+        by=by or (),
+        bid=bid,
+        clicks=clicks,
+        conversions=conversions,
     )
     show(result, evaluation(result).blocks(), json)
     if report:

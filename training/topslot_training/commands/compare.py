@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from topslot.errors import LogError
 from topslot_training.analysis.evaluation.leakage import probe_leakage
-from topslot_training.config import Config, ConfigSource, load_config
+from topslot_training.config import ConfigSource, load_config
 from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.log import Log
 from topslot_training.data.reading.files import Sources

@@ -60,7 +60,7 @@ def _first_cells(file: LogFile, name: str) -> pl.Series:
 def holds_numbers(file: LogFile, name: str) -> bool:
     """By the column's type, or in a text file by its first cells."""
     cells = _first_cells(file, name)
-    if file.format == "parquet":
+    if not file.numbers_as_text:
         return cells.dtype.is_numeric()
     digits = values.texts(cells).str.contains(r"^\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*$")
     return bool(digits.any() and (digits | values.is_blank(cells)).all())

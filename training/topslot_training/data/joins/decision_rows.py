@@ -52,6 +52,8 @@ class DecisionRows(LogFile):
     Each key of `_OWN` is a column with `decision:` before it. Features are text, which reads as the request did.
     """
 
+    numbers_as_text = True
+
     def __init__(
         self, path: str, reading: Reading, decisions: Iterable[Decision], features: Sequence[str], names: dict[str, str]
     ) -> None:

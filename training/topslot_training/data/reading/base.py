@@ -20,6 +20,8 @@ class LogFile(ABC):
 
     untyped = False
     """Every cell is text as some tool spelled it, as in a CSV."""
+    numbers_as_text = False
+    """A column of text may be one of numbers."""
 
     def __init__(self, path: str, reading: Reading) -> None:
         self.path, self.reading = path, reading

@@ -14,7 +14,7 @@ _DECIMAL_COMMA = r'(^|;)[" ]*-?[\d.]+,\d+([eE][-+]?\d+)?[" ]*(;|$)'
 
 
 class DelimitedFile(LogFile):
-    untyped = True
+    untyped = numbers_as_text = True
 
     @cached_property
     def header(self) -> Header:

@@ -22,6 +22,8 @@ Schema = dict[str, pl.DataType]
 
 
 class JsonLinesFile(LogFile):
+    numbers_as_text = True
+
     @cached_property
     def stored_schema(self) -> pl.Schema:
         """From every line, since a key may first appear in the last. A key of mixed kinds is text."""

@@ -23,7 +23,8 @@ class View(LogFile):
 
     def __init__(self, file: LogFile, added: dict[str, pl.DataType]) -> None:
         super().__init__(file.path, file.reading)
-        self.file, self.added, self.untyped = file, added, file.untyped
+        self.file, self.added = file, added
+        self.untyped, self.numbers_as_text = file.untyped, file.numbers_as_text
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -112,7 +113,7 @@ def bundled(files: Sequence[LogFile]) -> list[LogFile]:
     """The same rows in the same order, with each run of small files of one kind as one."""
 
     def kind(file: LogFile) -> object:
-        return (file.untyped, dict(file.stored_schema)) if is_small(file.path) else file
+        return (file.untyped, file.numbers_as_text, dict(file.stored_schema)) if is_small(file.path) else file
 
     runs = [list(run) for _, run in groupby(files, kind)]
     parts = (run[start : start + _MOST_BUNDLED] for run in runs for start in range(0, len(run), _MOST_BUNDLED))
