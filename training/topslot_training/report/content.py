@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from topslot_training.report.charts import Bars, Chart
@@ -90,6 +91,14 @@ def points(title: str, lines: Iterable[str]) -> list[Block]:
 
 def counted(counts: dict[str, int]) -> list[str]:
     return [f"{count:,} {what}." for what, count in counts.items() if count]
+
+
+def period(span: Sequence[float] | None) -> str:
+    """The end of a sentence, from the first and the last Unix time."""
+    if not span:
+        return ""
+    first, last = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in span)
+    return f" from {first} to {last} UTC"
 
 
 def as_text(blocks: list[Block]) -> str:

@@ -4,12 +4,11 @@ It is made from the manifest alone. Versions of different ages record different 
 """
 
 import math
-from datetime import UTC, datetime
 
 from topslot.versions.manifest import Manifest
 from topslot_training.report import quality
 from topslot_training.report.charts import Bar, Bars, Line, chart
-from topslot_training.report.content import Block, Figure, Report, Result, Section, Tone, counted, points, table
+from topslot_training.report.content import Block, Figure, Report, Result, Section, Tone, counted, period, points, table
 from topslot_training.report.learning import adversary, learning_curves
 from topslot_training.report.position import position_bias
 from topslot_training.report.slices import slice_tables, slice_warnings
@@ -32,7 +31,7 @@ def training(manifest: Manifest) -> Report:
     figures = [*_against_current(gate, metrics), *quality.against_one_rate(metrics), *quality.level(metrics)]
     held_out = {"all rows": metrics, "randomised rows": metrics.get("randomized")} if metrics else {}
     return Report(
-        title=f"Version {manifest.version}, trained on {record['rows']:,} rows{_span(record.get('span'))}",
+        title=f"Version {manifest.version}, trained on {record['rows']:,} rows{period(record.get('span'))}",
         tone=tone,
         headline=headline,
         answer=[
@@ -61,13 +60,6 @@ def training(manifest: Manifest) -> Report:
 
 def _sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + "." * (not text.endswith("."))
-
-
-def _span(span: list[float] | None) -> str:
-    if not span:
-        return ""
-    first, last = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in span)
-    return f" from {first} to {last} UTC"
 
 
 def _against_current(gate: Result, metrics: Result) -> list[Figure]:

@@ -1,0 +1,1 @@
+"""What each version earned during a live split."""
