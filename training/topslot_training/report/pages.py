@@ -1,16 +1,16 @@
 """A report as one self-contained HTML page."""
 
 from importlib.resources import files
-from itertools import groupby
 
 from jinja2 import Environment
 
 from topslot.versions.manifest import Manifest
 from topslot_training.report.charts import Chart
-from topslot_training.report.content import Block, Report
+from topslot_training.report.content import Block, Report, Table
 from topslot_training.report.training import training
 
 REPORT = "report.html"
+_NARROW_COLUMNS = 3
 
 
 def page(report: Report) -> str:
@@ -23,6 +23,13 @@ def training_page(manifest: Manifest) -> str:
     return page(training(manifest))
 
 
-def _runs(blocks: list[Block]) -> list[tuple[bool, list[Block]]]:
-    """Charts that follow one another are set side by side."""
-    return [(charts, list(run)) for charts, run in groupby(blocks, lambda block: isinstance(block, Chart))]
+def _runs(blocks: list[Block]) -> list[list[Block]]:
+    """The blocks in rows of the page. Another chart or a narrow table is set beside the chart that it follows."""
+    runs: list[list[Block]] = []
+    for block in blocks:
+        narrow = isinstance(block, Chart) or (isinstance(block, Table) and len(block.header) <= _NARROW_COLUMNS)
+        if narrow and runs and len(runs[-1]) == 1 and isinstance(runs[-1][0], Chart):
+            runs[-1].append(block)
+        else:
+            runs.append([block])
+    return runs

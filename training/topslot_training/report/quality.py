@@ -10,6 +10,7 @@ MEASURES = {
     "calibration": "calibration",
 }
 ESTIMATORS = {"naive": "naive", "ips": "IPS", "snips": "SNIPS", "doubly_robust": "doubly robust"}
+_CLICKS_TO_DRAW = 100  # with fewer, a calibration curve is all noise
 _OFF_LEVEL = 0.05  # a smaller error in the level is not worth a manager's attention, however certain
 
 
@@ -74,13 +75,19 @@ def calibration_table(by: str, cards: Result) -> list[Block]:
 
 
 def calibration_chart(title: str, cards: Result) -> list[Chart]:
-    lines = [_deciles(name, card["by_decile"]) for name, card in cards.items() if card and card["rows"]]
+    """Without the cards that have too few clicks to share among ten points."""
+    deciles = {name: card["by_decile"] for name, card in cards.items() if card and card["rows"]}
+    lines = [_deciles(name, found) for name, found in deciles.items() if _clicks(cards[name]) >= _CLICKS_TO_DRAW]
     if not any(len(line.points) > 1 for line in lines):
         return []
     top = max(x for line in lines for x, _ in line.points)
     lines.append(Line("perfect", [(0.0, 0.0), (top, top)], dashed=True))
     form = ".0%" if top > 0.05 else ".2%"
     return chart(title, "predicted click rate, for each tenth of the rows", lines, form, form)
+
+
+def _clicks(card: Result) -> float:
+    return float(card["rows"] * sum(entry["observed"] for entry in card["by_decile"]) / len(card["by_decile"]))
 
 
 def _deciles(name: str, entries: list[Result]) -> Line:
@@ -90,9 +97,10 @@ def _deciles(name: str, entries: list[Result]) -> Line:
 
 
 def outcomes(entries: Result) -> list[Block]:
-    found = {name: entry for name, entry in entries.items() if entry}
+    """An entry that has no figures may give the `reason` why."""
+    found = {name: entry for name, entry in entries.items() if entry and "reason" not in entry}
     if not found:
-        return []
+        return list(dict.fromkeys(entry["reason"] for entry in entries.values() if entry))
     first = next(iter(found.values()))
     title, propensities = f"Conversion {first['loss'].replace('_', ' ')} over all impressions", first["propensities"]
     rows = ([name, *(entry[key] for key in ESTIMATORS), entry["calibration"]] for name, entry in found.items())

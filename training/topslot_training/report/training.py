@@ -3,7 +3,7 @@
 It is made from the manifest alone. Versions of different ages record different things, so every key is optional.
 """
 
-import math
+import numpy as np
 
 from topslot.versions.manifest import Manifest
 from topslot_training.report import quality
@@ -123,8 +123,8 @@ def _conversions(manifest: Manifest) -> list[Block]:
     blocks = quality.outcomes({manifest.conversion_method or "": manifest.metrics.get("conversion")})
     if delay := manifest.training.get("delay"):
         by_age = [(hours / 24, share) for hours, share in zip(delay["hours"], delay["share"], strict=True)]
-        half = next((days for days, share in by_age if share >= 0.5), math.nan)
-        when = f"{half:.1f} days" if half >= 2 else f"{24 * half:.1f} hours"
+        half = float(np.interp(0.5, delay["share"], delay["hours"], right=np.nan))
+        when = f"{half / 24:.2g} days" if half >= 48 else f"{half:.2g} hours"
         said = f"Half of the conversions have come within {when} of the click. " if half >= 0 else ""
         title, lines = "Share of conversions that have come", [Line("conversions", by_age)]
         return [

@@ -1,74 +1,102 @@
 """What a version would have earned on the logged requests, had it been ranking them.
 
-Each slot is estimated on its own: a logged click counts where the version would have put the same
-candidate in the same slot, divided by the chance that the logging policy did. This assumes that a
-click does not depend on the other ads of the page.
+Each slot is estimated on its own: what a logged ad earned counts where the version would have put the same candidate
+in the same slot, divided by the probability that the logging policy did. This assumes that a click does not depend on
+the other ads of the page.
 """
 
-from pathlib import Path
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
 import numpy as np
+import polars as pl
 
-from topslot.api.bids import values_per_click
-from topslot.api.engine import Engine
 from topslot.errors import LogError, RequestError
 from topslot.scorer import Scorer
-from topslot.settings import Settings
 from topslot.types import Floats
-from topslot_training.data.joins.decisions import Decision, Decisions
-from topslot_training.stats.scorecard import GROUPS, interval, leave_one_out
+from topslot_training.analysis.evaluation.replay import Replay, Slot
+from topslot_training.data.joins.decisions import Decisions
+from topslot_training.stats.estimators import doubly_robust, ips
+from topslot_training.stats.scorecard import GROUPS, interval, leave_one_out, sum_by
 
+# Past these bars an estimate is called unreliable. Stricter ones would withhold more sound estimates.
 _FEWEST_EXPLORED_CLICKS = 10
 _FEWEST_EFFECTIVE_SLOTS = 200
 _NEGLIGIBLE_SHARE = 0.01
-_SLOT_TERMS = ("slots", "weight", "squared_weight", "unsupported", "differing", "explored_clicks")
+
+_PAGES_A_FRAME = 4096  # they wait as Python objects, which take far more memory than a frame's columns
 
 
 def evaluate_policy(scorer: Scorer, decisions: Decisions, skip_bad: bool) -> dict[str, Any]:
-    engine = Engine(scorer, Settings(models=Path(), max_candidates=1 << 30))
-    rewards, slots, pages = np.zeros((GROUPS, 3, 2)), np.zeros((GROUPS, len(_SLOT_TERMS))), np.zeros(GROUPS)
-    for index, decision in enumerate(decisions):
-        try:
-            page_rewards, page_slots = _replay(engine, decision)
-        except (RequestError, msgspec.MsgspecError) as error:
-            if skip_bad:
-                continue
-            raise LogError(f"{decision.place}: this version cannot rank the request: {error}") from error
-        rewards[index % GROUPS] += page_rewards
-        slots[index % GROUPS] += page_slots
-        pages[index % GROUPS] += 1
-    total = dict(zip(_SLOT_TERMS, leave_one_out(slots).T, strict=True))
-    result: dict[str, Any] = {"pages": int(pages.sum())}
+    """Clicks and value for a page, as logged and by three estimators. Value is None if no request had bids.
+
+    An ad server may mark pages as randomised and give no propensities. Only the pages whose propensities are then known
+    stand for the version: those were drawn evenly from all candidates, and nothing says how the others were.
+    """
+    sums: dict[str, Floats] = {}
+    pages = enumerate(_pages(Replay(scorer), decisions, skip_bad))
+    while some := list(islice(pages, _PAGES_A_FRAME)):
+        rows = [(index % GROUPS, 1 / len(slots), *slot) for index, slots in some for slot in slots]
+        frame = pl.DataFrame(rows, dict.fromkeys(["group", "pages", *Slot._fields], pl.Float64), orient="row")
+        terms = frame.select(**_terms())
+        group, explored = (column.cast(pl.Int64).to_numpy() for column in (frame["group"], frame["propensity"] < 1))
+        by_group = sum_by(group, explored, 2, [term.cast(pl.Float64).to_numpy() for term in terms])
+        sums = {name: sums.get(name, 0) + found for name, found in zip(terms.columns, by_group, strict=True)}
+    if not sums:
+        raise LogError("this version can rank none of the logged requests")
+    logged = {name: leave_one_out(found.sum(1)) for name, found in sums.items()}
+    total = {name: leave_one_out(found[:, 1]) for name, found in sums.items()} if sums["assumed"].any() else logged
+    result: dict[str, Any] = {"pages": round(logged["pages"][0])}
     with np.errstate(divide="ignore", invalid="ignore"):
-        per_page = leave_one_out(rewards) / leave_one_out(pages)[:, None, None]
-        for name, (logged, weighted, robust) in zip(("clicks", "value"), per_page.T, strict=True):
-            snips = weighted * total["slots"] / total["weight"]
-            estimates = {"logged": logged, "ips": weighted, "snips": snips, "doubly_robust": robust}
-            result[f"{name}_per_page"] = {method: interval(values) for method, values in estimates.items()}
+        for reward, pages_of in (("clicks", "pages"), ("value", "pages_with_bids")):
+            weighted = total[f"ips_{reward}"] / total[pages_of]
+            estimates = {
+                "logged": logged[reward] / logged[pages_of],
+                "ips": weighted,
+                "snips": weighted * total["slots"] / total["weight"],
+                "doubly_robust": total[f"robust_{reward}"] / total[pages_of],
+            }
+            found = {method: interval(values) for method, values in estimates.items()}
+            result[f"{reward}_per_page"] = found if logged[pages_of][0] else None
     return result | _overlap({name: float(values[0]) for name, values in total.items()})
 
 
-def _replay(engine: Engine, decision: Decision) -> tuple[Floats, Floats]:
-    """One page's clicks and value, as logged, weighted and doubly robust; and its part in the overlap."""
-    scored = engine.evaluate("rank", decision.request)
-    value_of = dict(zip(scored.request.ids, values_per_click(scored.request, scored.outputs), strict=True))
-    explored = decision.response.randomized is not msgspec.UNSET
-    rewards, slots = np.zeros((3, 2)), np.zeros(len(_SLOT_TERMS))
-    for shown, click, wanted in zip(
-        decision.response.ranked, decision.clicked, engine.rank(scored).ranked, strict=False
-    ):
-        same, chance = shown.id == wanted.id, shown.propensity or 1.0
-        weight, expected = same / chance, wanted.position_pctr or 0.0
-        rewards[0] += click, click * value_of[shown.id]
-        rewards[1:] += np.outer([weight * click, expected + weight * (click - expected)], [1, value_of[wanted.id]])
-        differs = not same if not decision.response.randomized else False
-        slots += 1, weight, weight**2, differs and not explored, differs, same and click and chance < 0.5
-    return rewards, slots
+def _pages(replay: Replay, decisions: Decisions, skip_bad: bool) -> Iterator[list[Slot]]:
+    for decision in decisions:
+        try:
+            yield replay(decision)
+        except (RequestError, msgspec.MsgspecError) as error:
+            if not skip_bad:
+                raise LogError(f"{decision.place}: this version cannot rank the request: {error}") from error
+
+
+def _terms() -> dict[str, pl.Expr]:
+    """What each slot adds to each sum."""
+    same, propensity, weight = pl.col("same"), pl.col("propensity"), pl.col("same") / pl.col("propensity")
+    differs = pl.col("filled") * (1 - same) * (1 - pl.col("randomized"))
+    terms = {
+        "pages": pl.col("pages"),
+        "pages_with_bids": pl.col("pages") * pl.col("has_bids"),
+        "assumed": pl.col("assumed"),
+        "slots": pl.col("filled"),
+        "weight": weight,
+        "squared_weight": weight**2,
+        "differing": differs,
+        "unsupported": differs * (propensity == 1),
+        "explored_clicks": same * pl.col("clicks") * (propensity < 0.5),
+    }
+    for name in ("clicks", "value"):
+        earned, expected = pl.col(name), pl.col(f"expected_{name}")
+        terms[name] = earned
+        terms[f"ips_{name}"] = ips(earned, same, propensity)
+        terms[f"robust_{name}"] = doubly_robust(earned, expected, same, propensity)
+    return terms
 
 
 def _overlap(total: dict[str, float]) -> dict[str, Any]:
+    """Whether the logged pages hold enough of the version's choices to judge it by."""
     effective = total["weight"] ** 2 / (total["squared_weight"] or 1)
     unsupported, differing = (total[name] / (total["slots"] or 1) for name in ("unsupported", "differing"))
     warning = None
