@@ -6,6 +6,7 @@ The verbs import their work only once they run, so `--help` is quick and needs n
 from topslot_training.cli.compare import compare
 from topslot_training.cli.diagnose import diagnose
 from topslot_training.cli.evaluate import evaluate
+from topslot_training.cli.experiment import experiment
 from topslot_training.cli.inspect import inspect
 from topslot_training.cli.predict import predict
 from topslot_training.cli.simulate import demo, simulate
@@ -19,6 +20,7 @@ VERBS = [
     predict,
     evaluate,
     compare,
+    experiment,
     diagnose,
 ]
 """What the `topslot.verbs` entry point gives the command line, in the order that its help shows."""

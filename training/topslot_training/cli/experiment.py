@@ -8,7 +8,9 @@ from topslot_training.cli.output import show, write_page
 
 
 def experiment(
-    decisions: Annotated[Logs, Parameter(help="The service's decision logs: files, folders, globs or s3:// addresses.")],
+    decisions: Annotated[
+        Logs, Parameter(help="The service's decision logs: files, folders, globs or s3:// addresses.")
+    ],
     /,
     *,
     events: Events = None,

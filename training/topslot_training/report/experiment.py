@@ -18,7 +18,10 @@ def trial(result: Result) -> Report:
     )
     rates = {name: arm["per_request"] for name, arm in arms.items()} | {"difference": result["differences"]}
     earned = ([name, *(_scaled(found[metric]) for metric in metrics)] for name, found in rates.items())
-    shares = ([f"{p['share']:.1%}", f"{p['observed']:.1%}", p["units"], p["p_value"]] for p in result["share_check"]["periods"])
+    shares = (
+        [f"{p['share']:.1%}", f"{p['observed']:.1%}", p["units"], p["p_value"]]
+        for p in result["share_check"]["periods"]
+    )
     unit = f"by `{result['by']}`" if result["by"] else "by request"
     return Report(
         title=f"{result['version']} against {result['control']}, split {unit}{period(result['span'])}",
@@ -71,16 +74,18 @@ def _next_step(result: Result) -> list[str]:
         return [*said, "`topslot models split --stop` gives all the traffic back to the control."]
     if result["too_little_traffic"]:
         said.append("The smaller arm has too few units or events for its interval to be trusted.")
-    return [*said, _needed(result["needed"])] if result["needed"] else said
+        said += [f"More traffic helps only if it brings more values of `{result['by']}`."] * bool(result["by"])
+    return [*said, _needed(result["needed"])]
 
 
 def _needed(needed: Result) -> str:
-    lift, hours = quality.percent(needed["lift"]), needed["more_hours"]
+    lift, hours = needed["lift"] and quality.percent(needed["lift"]), needed["more_hours"]
     if not needed["more_requests"]:
-        return f"This much traffic would most likely have shown a change of {lift}, so any difference is smaller."
+        return f"This much traffic would most likely have shown a change of {lift}." if lift else "Nothing was earned."
     wait = f"{hours / 24:,.0f} days" if hours > 48 else f"{hours:.0f} hours" if hours > 1.5 else "an hour or less"
     requests = float(f"{needed['more_requests']:.2g}")
-    return f"To show a change of {lift} would take about {requests:,.0f} more requests, which is {wait} at this rate."
+    aim = f"To show a change of {lift} would take about" if lift else "It takes at least"
+    return f"{aim} {requests:,.0f} more requests, which is {wait} at this rate."
 
 
 def _watch(result: Result) -> list[str]:

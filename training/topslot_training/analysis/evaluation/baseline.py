@@ -9,7 +9,6 @@ import polars as pl
 from topslot.errors import LogError
 from topslot.explanation import logit_of
 from topslot.types import Floats, Ints
-from topslot_training.data.reading import values
 from topslot_training.data.reading.cells import BatchReader
 from topslot_training.data.rows import Carried
 from topslot_training.stats.scorecard import cross_entropy
@@ -25,8 +24,7 @@ _SEARCH_ROUNDS = 4  # each narrows the level to a tenth; four leave an error und
 def baseline_column(column: str) -> Carried:
     def read(reader: BatchReader, name: str) -> pl.Series:
         found = reader.number(name)
-        gap = values.is_blank(reader.text(name)) if found.has_nulls() else False
-        reader.demand(found.is_between(0, 1) | gap, name, "a probability from 0 to 1")
+        reader.demand(found.is_between(0, 1).fill_null(True), name, "a probability from 0 to 1")
         return found.fill_null(np.nan)
 
     return Carried(column, BASELINE, read)

@@ -49,7 +49,9 @@ class Replay:
         randomized, slots = decision.response.randomized is True, []
         for ad, click in zip(shown, decision.clicked, strict=True):
             choice, expected = wanted[ad.position - 1] if ad.position <= len(wanted) else (None, 0.0)
-            (per_click, per_view), (expected_per_click, expected_per_view) = (prices.get(i, (0, 0)) for i in (ad.id, choice))
+            (per_click, per_view), (expected_per_click, expected_per_view) = (
+                prices.get(i, (0, 0)) for i in (ad.id, choice)
+            )
             assumed = randomized and not ad.propensity
             slots.append(
                 Slot(

@@ -45,9 +45,9 @@ def slice_column(name: str, file: LogFile, scorer: Scorer, columns: Columns) -> 
     if kind == "vector" or (cells.dtype in (pl.List, pl.Array) and values.lists(cells).explode().dtype.is_float()):
         raise ConfigError(f"`{name}` holds vectors, which do not make slices")
     if kind == "list" or cells.dtype in (pl.List, pl.Array):
-        return Carried(name, f"by:{name}", lambda reader, _: values.lists(reader._batch[name]).cast(pl.List(pl.String)))
+        return Carried(name, f"by:{name}", BatchReader.lists)
     if name == columns.time or cells.dtype == pl.Datetime:
-        return Carried(name, f"by time:{name}", lambda reader, _: reader.time(name))
+        return Carried(name, f"by time:{name}", lambda reader, _: reader.time(name, optional=True))
     if kind == "numeric" or (kind is None and not _NAMED_AS_ID.search(name) and holds_numbers(file, name)):
         return Carried(name, f"by:{name}", BatchReader.number)
     return Carried(name, f"by:{name}", BatchReader.text)

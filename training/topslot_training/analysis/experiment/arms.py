@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import bdtr, bdtrc
+from scipy.special import bdtr
 
 from topslot.types import Floats
 from topslot_training.analysis.experiment.requests import SUMS
@@ -33,7 +33,7 @@ class Arms:
     weighted: dict[str, Floats]
     """[all groups of units and then each left out, arm]. A request is weighted by one over its arm's share at the time,
     so that a share raised on a busy day does not credit that day to the version."""
-    units: dict[float, Floats]
+    units: dict[float, tuple[int, int]]
     """How many units there were under each share."""
     distinct_units: Floats
     span: tuple[float, float]
@@ -50,10 +50,12 @@ class Arms:
             totals += [np.bincount(arm, term, 2) for term in terms]
             sums += sum_by(group, arm, 2, [term / np.where(arm, share, 1 - share) for term in terms])
             seen = rows.select("share", "treated", "unit").unique()
-            units.update({(set_to, treated): n for set_to, treated, n in seen.group_by("share", "treated").len().rows()})
+            units.update(
+                {(set_to, treated): n for set_to, treated, n in seen.group_by("share", "treated").len().rows()}
+            )
             distinct += np.bincount(seen.unique(["treated", "unit"])["treated"].cast(pl.Int64).to_numpy(), minlength=2)
             times += [*rows["time"].top_k(1), *rows["time"].bottom_k(1)]
-        by_share = {share: np.array([units[share, False], units[share, True]], float) for share, _ in sorted(units)}
+        by_share = {share: (units[share, False], units[share, True]) for share, _ in sorted(units)}
         weighted = dict(zip(SUMS, map(leave_one_out, sums), strict=True))
         return cls(dict(zip(SUMS, totals, strict=True)), weighted, by_share, distinct, (min(times), max(times)))
 
@@ -82,10 +84,9 @@ class Arms:
         """
         periods = []
         for share, (control, treated) in self.units.items():
-            total = int(control + treated)
-            tail = min(bdtr(treated, total, share), bdtrc(treated - 1, total, share) if treated else 1)
+            total = control + treated
+            tail = float(min(bdtr(treated, total, share), bdtr(control, total, 1 - share)))
             periods.append({"share": share, "observed": treated / total, "units": total, "p_value": min(2 * tail, 1.0)})
-        periods = [{key: value if key == "units" else float(value) for key, value in one.items()} for one in periods]
         return {"passed": all(one["p_value"] * len(periods) > _MISMATCH for one in periods), "periods": periods}
 
     def shortfall(self, metric: str) -> float:
@@ -98,19 +99,21 @@ class Arms:
         """1 if the version is clearly ahead, -1 if it is clearly behind, and else 0."""
         return sign_of(interval(self.difference(metric))) if self.shortfall(metric) <= 1 else 0
 
-    def traffic_needed(self, metric: str, lift: float | None) -> dict[str, Any] | None:
+    def traffic_needed(self, metric: str, lift: float | None) -> dict[str, Any]:
         """How much more it would take to show a change by the share `lift`, by default the one seen so far.
 
         Errors are taken to fall as the root of the traffic. They fall more slowly where the same units keep returning.
         """
         difference, level = self.difference(metric), float(self.per_request(metric)[0, 0])
-        if not (level > 0 and np.isfinite(difference).all()):
-            return None
-        lift = lift or max(abs(float(difference[0])) / level, _SMALLEST_LIFT)
-        times = ((T_95 + _Z_POWER) * float(standard_error(difference)) / (lift * level)) ** 2
-        more = max(times, self.shortfall(metric), 1) - 1
+        times = max(self.shortfall(metric), 1)
+        if level > 0 and np.isfinite(difference).all():
+            lift = lift or max(abs(float(difference[0])) / level, _SMALLEST_LIFT)
+            times = max(times, ((T_95 + _Z_POWER) * float(standard_error(difference)) / (lift * level)) ** 2)
+        else:
+            lift = None  # with nothing to go by, only the least traffic that gives an interval is known
+        more = times - 1
         requests, hours = self.totals["requests"].sum(), (self.span[1] - self.span[0]) / 3600
-        return {"lift": lift, "more_requests": int(np.ceil(more * requests)), "more_hours": more * hours}
+        return {"lift": lift, "more_requests": int(np.ceil(more * requests)), "more_hours": float(more * hours)}
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:
