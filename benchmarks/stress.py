@@ -246,25 +246,20 @@ def alerts():
 
 def metrics_cost():
     """The time that the request path spends counting, as a share of a whole request at full load."""
-    from topslot.server.app import _SAMPLING_SHARE
-    from topslot.server.metrics import Tally
+    from topslot.server.sampling import TIME_SHARE
 
-    tally = Tally(WORK)
-    seconds, candidates, started = (
-        tally.histogram("request_seconds", "score"),
-        tally.histogram("candidates", "score"),
-        time.perf_counter(),
-    )
+    metrics, started = Metrics(WORK), time.perf_counter()
     for _ in range(100_000):
-        tally.counts["requests", "score", str(200)] += 1
-        seconds.observe(time.perf_counter() - started)
-        candidates.observe(1)
+        metrics.counts["requests", "score", "200"] += 1
+        metrics.histograms["request_seconds", "score"].observe(time.perf_counter() - started)
+        metrics.histograms["version_seconds", "a version"].observe(time.perf_counter() - started)
+        metrics.histograms["candidates", "score"].observe(1)
     each = (time.perf_counter() - started) / 100_000
     with topslot_server(workload.model()) as (url, _):
         rate = load(f"{url}/score", bodies(as_columns, 1))["rate"]
     print(
         f"Counting takes {each * 1e6:.1f} µs, which is {each * rate:.1%} of a one-candidate request; "
-        f"sampling is capped at {_SAMPLING_SHARE:.0%}\n"
+        f"sampling is capped at {TIME_SHARE:.0%}\n"
     )
 
 

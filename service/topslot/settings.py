@@ -27,10 +27,18 @@ class Settings:
     """The address to listen on."""
     port: Port = 8000
     """The port to listen on."""
+    grpc_port: Port | None = None
+    """A port for the Open Inference Protocol over gRPC, which needs the `grpc` extra."""
     workers: PositiveInt = field(default_factory=cpu_limit)
     """Serving processes; by default one for each core that the container allows."""
     max_candidates: Annotated[int, Parameter(validator=Number(gte=2))] = 10_000
     """The most candidates in a request."""
+    max_tokens: PositiveInt = 1_000_000
+    """The most tokens in all of a request's lists and texts."""
+    max_floats: PositiveInt = 2_000_000
+    """The most floats in all of a request's vectors."""
+    max_explained: PositiveInt = 100
+    """The most candidates in a request to /explain."""
     max_body_bytes: PositiveInt = 16 << 20
     """The largest request body."""
     max_wait_ms: Duration = 50
@@ -39,6 +47,8 @@ class Settings:
     """How long a client may take to send a request."""
     keep_alive_seconds: PositiveInt = 620
     """How long an idle connection stays open; keep it above the proxy's."""
+    connection_age_seconds: PositiveInt = 60
+    """After this long a connection is closed with its next answer, so that new replicas get traffic."""
     drain_seconds: NonNegativeInt = 1
     """How long to go on answering after SIGTERM."""
     shadow: str | None = None

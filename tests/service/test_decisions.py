@@ -12,7 +12,7 @@ from making import FIXTURES, decisions_in, eventually, serving
 from topslot.decisions.reader import DecisionReader, is_decision_log, lines_of
 from topslot.errors import LogError
 from topslot.server.decisions import DecisionLog
-from topslot.server.metrics import Tally
+from topslot.server.metrics import Metrics
 
 
 def read(data):
@@ -39,7 +39,7 @@ def test_calls_are_logged_as_answered_in_a_folder_that_is_made_again(tmp_path):
 
 def test_a_file_cut_anywhere_gives_whole_records_and_a_full_one_is_rotated(tmp_path):
     records = (FIXTURES / "decisions.jsonl").read_bytes().splitlines()
-    log, sizes = DecisionLog(tmp_path / "log", 1 << 20, Tally(tmp_path)), []
+    log, sizes = DecisionLog(tmp_path / "log", 1 << 20, Metrics(tmp_path)), []
     for record in records:
         log.add(record)
         log.flush()
@@ -48,7 +48,7 @@ def test_a_file_cut_anywhere_gives_whole_records_and_a_full_one_is_rotated(tmp_p
     for cut in range(4, sizes[-1] + 1):
         assert len(read(file.read_bytes()[:cut])) == sum(size <= cut for size in sizes)
     log.close()
-    small = DecisionLog(tmp_path / "small", 1, Tally(tmp_path))
+    small = DecisionLog(tmp_path / "small", 1, Metrics(tmp_path))
     for record in records:
         small.add(record)
         small.flush()

@@ -60,13 +60,17 @@ def test_numbers_are_clipped_scaled_and_flagged():
         ({"cpu.max": "100000 100000"}, True),
         ({"cpu.max": "50000 100000"}, True),
         ({"cpu.max": "max 100000"}, False),
+        ({"system.slice/cpu.max": "100000 100000", "system.slice/ours/cpu.max": "max 100000"}, True),
+        ({"system.slice/theirs/cpu.max": "100000 100000"}, False),
+        ({"cpu/jobs/cpu.cfs_quota_us": "100000", "cpu/jobs/cpu.cfs_period_us": "100000"}, True),
         ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, True),
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, False),
     ],
 )
 def test_cores_follow_the_container(files, limited, tmp_path, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    (tmp_path / "cpu").mkdir()
+    (tmp_path / "own").write_text("3:cpu,cpuacct:/jobs\n0::/system.slice/ours\n")
     for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert cpu_limit(tmp_path) == (1 if limited else 64)
+    assert cpu_limit(tmp_path, tmp_path / "own") == (1 if limited else 64)

@@ -1,14 +1,19 @@
 """The table of requests in docs/http-api.md, against a real process."""
 
+import asyncio
 import copy
 import json
-from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
 import pytest
 
 from making import serving
+from topslot.api.engine import Engine
+from topslot.scorer import Scorer
+from topslot.server.batching import Batcher
+from topslot.settings import Settings
 from topslot_training import predict
 
 CONTEXT = ["keyword", "topic", "device"]
@@ -61,11 +66,18 @@ def test_both_forms_equal_predict(server, ads, trained, tmp_path):
     np.testing.assert_allclose(answer["scores"]["pcvr"], expected["pcvr"], atol=1e-6)
 
 
-def test_requests_scored_together_score_as_they_do_alone(server, market):
-    bodies = [in_rows(market[0].auctions.slice(16 * i, 1 + i % 5)) for i in range(60)]
-    alone = [pctr(server, body) for body in bodies]
-    with ThreadPoolExecutor(12) as pool:
-        together = list(pool.map(lambda body: pctr(server, body), bodies))
+def test_requests_scored_together_score_as_they_do_alone(market, trained, monkeypatch):
+    engine = Engine(Scorer(trained.folder), Settings(models=trained.folder.parent))
+    requests = [engine.arrange("score", in_rows(market[0].auctions.slice(16 * i, 1 + i % 5))) for i in range(20)]
+    alone = [engine.score(request).outputs["pctr"] for request in requests]
+    monkeypatch.setattr(engine.scorer, "run", run := Mock(wraps=engine.scorer.run))
+
+    async def in_one_turn():
+        batcher = Batcher()
+        return await asyncio.gather(*(batcher.score(engine, request) for request in requests))
+
+    together = [scored.outputs["pctr"] for scored in asyncio.run(in_one_turn())]
+    assert run.call_count == 1
     np.testing.assert_allclose(np.concatenate(together), np.concatenate(alone), atol=1e-6)
 
 
@@ -81,6 +93,14 @@ def test_rank(server, ads, body, trained):
     assert [(ad["position"], ad["position_pctr"]) for ad in ranked[4:]] == [(5, None), (6, None)]
     assert (answer["request_id"], [ad["reason"] for ad in answer["dropped"]]) == ("r1", ["below_reserve", "no_slot"])
     assert server.post("/rank", json=in_columns(ads)).json() == server.post("/rank", json=in_rows(ads)).json()
+
+
+def test_explanations_add_up_in_both_forms(server, ads):
+    rows, columns = (server.post("/explain", json=form(ads)).json()["scores"] for form in (in_rows, in_columns))
+    assert pl.DataFrame(rows).equals(pl.DataFrame(columns))
+    logits = np.sum([columns[name] for name in ["base_logit", *(f"contribution_{f}" for f in CONTEXT + OWN)]], axis=0)
+    np.testing.assert_allclose(1 / (1 + np.exp(-logits)), pctr(server, in_rows(ads)), atol=1e-5)
+    assert server.post("/explain", json={"candidates": []}).json()["scores"] == []
 
 
 def test_cpa_bids_and_one_per_advertiser(server, body):
@@ -181,5 +201,6 @@ def test_status_pages(server, trained):
     assert model["position_ctr"] == pytest.approx(trained.manifest.training["raw_ctrs"][0])
     assert [server.get(path).status_code for path in ("/healthz", "/readyz", "/docs", "/score")] == [200, 200, 200, 405]
     assert server.client.head("/docs").status_code == 200
-    for endpoint in ("score", "rank"):
+    assert "url: 'openapi.json'" in server.get("/docs").text  # relative, for a proxy's path prefix
+    for endpoint in ("score", "rank", "explain"):
         assert server.post(f"/{endpoint}", json=server.example(endpoint)).status_code == 200

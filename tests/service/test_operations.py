@@ -12,9 +12,11 @@ from collections import Counter
 import httpx
 import pytest
 
-from making import clone_version, decisions_in, edit_manifest, eventually, serving
-from topslot.server.admission import Admission, Overloaded
-from topslot.settings import Settings
+from making import FIXTURES, clone_version, decisions_in, edit_manifest, eventually, serving
+from topslot.server.admission import Admission
+from topslot.server.balance import Balancer
+from topslot.server.refusals import Overloaded
+from topslot.server.supervisor import listen
 from topslot.versions.store import ModelStore
 
 
@@ -52,7 +54,7 @@ def test_it_waits_for_a_first_version(models):
         eventually(lambda: server.get("/readyz").status_code == 200)
 
 
-def test_connections_are_shared_counts_add_up_and_a_dead_worker_is_replaced(models, tmp_path):
+def test_counts_add_up_and_a_hung_worker_is_replaced(models, tmp_path):
     with serving(models, workers=2, decision_log=tmp_path / "decisions") as server:
         body = server.example()
         body["candidates"][0]["features"] |= {"ad_id": "a secret id", "hist_ctr": None}
@@ -62,11 +64,34 @@ def test_connections_are_shared_counts_add_up_and_a_dead_worker_is_replaced(mode
         assert server.metric("topslot_pctr_count") == 16
         assert server.metric('topslot_feature_unseen_total{feature="ad_id"}') == 8
         assert server.metric('topslot_feature_missing_total{feature="hist_ctr"}') == 8
-        assert [len(decisions_in(file)) for file in (tmp_path / "decisions").iterdir()] == [4, 4]
-        os.kill(server.events("version loaded")[0]["pid"], signal.SIGKILL)
+        assert len(decisions_in(*(tmp_path / "decisions").iterdir())) == 8
+        os.kill(server.events("version loaded")[0]["pid"], signal.SIGSTOP)
         eventually(lambda: len(server.events("version loaded")) == 3, 30)
         assert server.metric('topslot_requests_total{endpoint="rank",status="200"}') == 8
         assert "secret" not in server.output()
+
+
+def test_a_busier_worker_lets_one_of_several_connections_go(tmp_path):
+    balancer, closed = Balancer(tmp_path), []
+    for others_load in (5, 0):
+        (tmp_path / "1.load").write_text(str(others_load))
+        sum(range(2_000_000))
+        balancer.compare()
+        closed.append([client for client in "aabcb" if balancer.is_busier and balancer.lets_go(client)])
+    assert closed == [[], ["b"]]
+
+
+def test_an_old_connection_is_closed():
+    with serving(FIXTURES / "models", connection_age_seconds=1) as server:
+        assert "connection" not in server.get("/healthz").headers
+        eventually(lambda: server.get("/healthz").headers.get("connection") == "close")
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="this host has no IPv6")
+def test_the_address_for_all_of_ipv6_takes_ipv4_too():
+    with listen("::", 0) as listener:
+        socket.create_connection(("127.0.0.1", listener.getsockname()[1]), 10).close()
+        assert listener.accept()[1][0] == "::ffff:127.0.0.1"
 
 
 def test_the_key_guards_all_but_the_health_checks(models):
@@ -110,9 +135,9 @@ def test_clients_that_offer_http2_go_away_or_linger_after_a_refusal(models):
         assert (server.metric("topslot_abandoned_total"), server.metric("topslot_errors_total")) == (1, 1)
 
 
-def test_a_turn_sheds_what_it_cannot_reach_in_time(tmp_path):
+def test_a_turn_sheds_what_it_cannot_reach_in_time():
     async def turns():
-        admission = Admission(Settings(models=tmp_path, max_wait_ms=1e-6))
+        admission = Admission(max_wait_ms=1e-6)
         for _ in range(2):
             for _ in range(16):
                 admission.take_turn()

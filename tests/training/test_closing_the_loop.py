@@ -12,7 +12,7 @@ from topslot.decisions.records import encode_decision, zstd
 from topslot.errors import LogError
 from topslot.scorer import Scorer
 from topslot.server.decisions import DecisionLog
-from topslot.server.metrics import Tally
+from topslot.server.metrics import Metrics
 from topslot.settings import Settings
 from topslot_training import evaluate
 from topslot_training.data.joins.opening import open_logs
@@ -25,7 +25,7 @@ def served(market, trained, folder, pages, explore):
     folder.mkdir()
     engine = Engine(Scorer(trained.folder), Settings(models=folder, explore=explore))
     engine.random.seed(0)
-    log = DecisionLog(folder, 1 << 30, Tally(folder))
+    log = DecisionLog(folder, 1 << 30, Metrics(folder))
 
     def rank(body):
         decided = engine.decide("rank", engine.evaluate("rank", body))

@@ -7,10 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from topslot import auction
+from topslot import auction, explanation
+from topslot.api import limits
 from topslot.api.bids import advertisers_of, bids_of
 from topslot.api.requests import ADVERTISER, Body, Request, RequestReader
-from topslot.api.responses import Decided, Page, RankResponse, ScoreResponse, rank_response, score_response
+from topslot.api.responses import (
+    Decided,
+    Explanations,
+    Page,
+    RankResponse,
+    ScoreResponse,
+    rank_response,
+    score_response,
+)
 from topslot.features.encoder import Columns
 from topslot.scorer import Scorer
 from topslot.settings import Settings
@@ -35,8 +44,9 @@ class Engine:
     """A request is arranged into columns, scored, decided and answered. Only scoring is done for several at once."""
 
     def __init__(self, scorer: Scorer, settings: Settings) -> None:
-        self.scorer, self._settings = scorer, settings
-        features = scorer.manifest.encoder.features
+        self.scorer, self.version, self._settings = scorer, scorer.version, settings
+        self.features = features = scorer.manifest.encoder.features
+        self._of_any_length = [f for f in features if f.kind not in ("categorical", "numeric")]
         self._names = [f.name for f in features]
         for_the_auction = [] if ADVERTISER.name in self._names else [ADVERTISER]
         self._readers = {
@@ -46,11 +56,16 @@ class Engine:
         self.random = Random()
 
     def read(self, endpoint: str, body: Body) -> Request:
+        if isinstance(body, bytes):
+            limits.check_json_size(body, self._settings)
         return self._readers[endpoint].read(body)
 
     def arrange(self, endpoint: str, body: Body) -> Arranged:
         request = self.read(endpoint, body)
-        return Arranged(request, self.scorer.arrange(request.features, request.context, len(request.ids)))
+        columns = self.scorer.arrange(request.features, request.context, len(request.ids))
+        if self._of_any_length:
+            limits.check_columns(columns, self._of_any_length, self._settings)
+        return Arranged(request, columns)
 
     def score(self, arranged: Arranged) -> Scored:
         request, columns = arranged
@@ -76,7 +91,7 @@ class Engine:
         ]
 
     def decide(self, endpoint: str, scored: Scored) -> Decided:
-        request, version = scored.request, self.scorer.version
+        request, version = scored.request, self.version
         request_id = request.body.request_id
         if endpoint == "score":
             request_id = request_id if type(request_id) in (str, int) and request_id != "" else None
@@ -90,6 +105,19 @@ class Engine:
 
     def rank(self, scored: Scored) -> RankResponse:
         return rank_response(self.decide("rank", scored))
+
+    def explain(self, body: Body) -> Explanations:
+        request, columns = self.arrange("score", body)
+        size = len(request.ids)
+        limits.check_explainable(columns, size, self.features, explanation.evaluations(self.scorer), self._settings)
+        table = {"id": request.ids} | {
+            name: values.tolist() for name, values in explanation.explain(self.scorer, columns, size).items()
+        }
+        if request.in_rows:
+            return Explanations(
+                self.version, [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+            )
+        return Explanations(self.version, table)
 
     def _auction(self, scored: Scored) -> tuple[Page, list[float]]:
         """The page, and each candidate's score."""

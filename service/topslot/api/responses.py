@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -58,6 +58,13 @@ class RankResponse(Struct, gc=False):
     ranked: list[Ranked]
     dropped: list[Dropped]
     randomized: bool | UnsetType = UNSET
+
+
+class Explanations(Struct):
+    """As ScoreResponse, with `base_logit` and `contribution_FEATURE` for each feature."""
+
+    model: str
+    scores: list[dict[str, Any]] | dict[str, Any]
 
 
 class Problem(Struct):

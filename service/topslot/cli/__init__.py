@@ -12,6 +12,7 @@ from topslot.errors import TopslotError
 
 _EXTRAS = {
     "train": {"jinja2", "onnx", "onnxscript", "polars", "safetensors", "scipy", "torch", "tqdm"},
+    "grpc": {"grpc", "open_inference"},
 }
 """The packages that each of the optional extras brings."""
 

@@ -1,41 +1,23 @@
 """`topslot models`: the verbs that manage a folder of versions."""
 
+import sys
 from json import dumps
-from typing import Any
+from typing import Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 from cyclopts.types import NonNegativeInt
+from cyclopts.validators import Number
 
 from topslot.cli.options import Json, Models
-from topslot.errors import TopslotError
+from topslot.errors import ConfigError
 
 
 def list_versions(*, models: Models, json: Json = False) -> None:
-    """Show every version; * marks the current one."""
-    from topslot.versions.manifest import read_manifest, verify_files
-    from topslot.versions.store import ModelStore
+    """Show every version with its data, parent and gate verdict; * marks the current one."""
+    from topslot.versions.listing import as_table, listing
 
-    store = ModelStore(models)
-    current = store.current()
-    versions: list[dict[str, Any]] = []
-    for version in store.versions():
-        try:
-            manifest = read_manifest(store.root / version)
-            if version == current:  # reading every version's tables would be slow
-                verify_files(store.root / version, manifest)
-            details = manifest.summary()
-        except TopslotError as error:
-            details = {"error": str(error)}
-        versions.append(details | {"version": version, "current": version == current})
-    if json:
-        print(dumps({"current": current, "versions": versions}))
-        return
-    for entry in versions:
-        loss = entry.get("metrics", {}).get("log_loss")
-        quality = "" if loss is None else f"  held-out log loss {loss:.4f}"
-        print(
-            f"{'*' if entry['current'] else ' '} {entry['version']}  {entry.get('error') or entry['method']}{quality}"
-        )
+    found = listing(models)
+    print(dumps(found) if json else as_table(found))
 
 
 def promote(version: str, /, *, models: Models, json: Json = False) -> None:
@@ -58,8 +40,47 @@ def rollback(*, models: Models, json: Json = False) -> None:
     _show_current(store.rollback(), json)
 
 
+def split(
+    version: str | None = None,
+    /,
+    *,
+    models: Models,
+    share: Annotated[float, Parameter(validator=Number(gt=0, lt=1))] = 0.1,
+    by: str | None = None,
+    stop: bool = False,
+    json: Json = False,
+) -> None:
+    """Give a share of the traffic to a second version, until --stop, a promotion or a rollback.
+
+    Args:
+        version: The version to try beside the current one.
+        share: Its share of the units.
+        by: The context feature whose values are the units, or context.KEY for a key that is no feature.
+            Without it, each request is a unit.
+        stop: End the split.
+    """
+    from msgspec import to_builtins
+
+    from topslot.scorer import Scorer
+    from topslot.versions.split import unit_key
+    from topslot.versions.store import ModelStore
+
+    if stop == (version is not None):
+        raise ConfigError("give either the version to try or --stop")
+    store = ModelStore(models)
+    if version is None:
+        store.stop_split()
+        print(dumps({"split": None}) if json else f"{store.current()} gets all traffic")
+        return
+    current, tried = (Scorer.load(models, name).manifest.encoder.features for name in (None, version))  # verifies both
+    started = store.start_split(version, share, by and unit_key(by, current + tried))
+    if needed := sorted({f.name for f in tried if not f.optional} - {f.name for f in current}):
+        print(f"topslot: {version} refuses requests that leave out {', '.join(needed)}", file=sys.stderr)
+    print(dumps({"split": to_builtins(started)}) if json else started.describe())
+
+
 def prune(*, models: Models, keep: NonNegativeInt = 10, json: Json = False) -> None:
-    """Delete old versions, but never the current, the previous or one in use.
+    """Delete old versions, but never the current, the previous, a split's or one in use.
 
     Args:
         keep: How many of the newest to keep.
@@ -75,8 +96,8 @@ def _show_current(version: str, as_json: bool) -> None:
 
 
 def models_app() -> App:
-    app = App(name="models", help="List, promote, roll back or prune versions.", version_flags=[])
+    app = App(name="models", help="List, promote, roll back, split or prune versions.", version_flags=[])
     app.command(list_versions, name="list")
-    for verb in (promote, rollback, prune):
+    for verb in (promote, rollback, split, prune):
         app.command(verb)
     return app

@@ -1,25 +1,18 @@
-"""Which requests a worker takes on: by their size, and by how far behind it is."""
+"""Which requests a worker takes on: by their key, and by how far behind it is."""
 
 import asyncio
+import hmac
 from time import perf_counter
 
-from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope
+from topslot.server.refusals import Overloaded, Refusal
 
-from topslot.settings import Settings
-
-_ALWAYS_SERVED = 16
-_BUFFERED_BODIES = 8
+_ALWAYS_SERVED = 16  # a burst of this many is served however long it takes, so that a few slow requests shed nothing
 
 
-class Refusal(Exception):  # noqa: N818
-    def __init__(self, status: int, detail: str) -> None:
-        self.status, self.detail = status, detail
-
-
-class Overloaded(Refusal):
-    def __init__(self) -> None:
-        super().__init__(503, "overloaded: retry shortly, or on another replica")
+def check_key(key: bytes, authorization: bytes, x_api_key: bytes) -> None:
+    scheme, _, token = authorization.partition(b" ")
+    if not hmac.compare_digest(token if scheme.lower() == b"bearer" else x_api_key, key):
+        raise Refusal(401, "send the API key as `Authorization: Bearer KEY` or `X-API-Key: KEY`")
 
 
 class Admission:
@@ -28,10 +21,9 @@ class Admission:
     A turn may work for `max_wait_ms`; requests that it has not reached by then are shed.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self._max_bytes = settings.max_body_bytes
-        self._max_wait = settings.max_wait_ms / 1000
-        self._served = self._buffered = 0
+    def __init__(self, max_wait_ms: float) -> None:
+        self._max_wait = max_wait_ms / 1000
+        self._served = 0
         self._deadline = 0.0
 
     def take_turn(self) -> None:
@@ -44,29 +36,3 @@ class Admission:
 
     def _end_turn(self) -> None:
         self._served = 0
-
-    async def read_body(self, scope: Scope, receive: Receive) -> bytes:
-        for name, value in scope["headers"]:
-            if name == b"content-length":
-                self._check_size(int(value))
-        chunks: list[bytes] = []
-        size = 0
-        try:
-            while True:
-                message = await receive()
-                if message["type"] == "http.disconnect":
-                    raise ClientDisconnect
-                chunks.append(message.get("body", b""))
-                size += len(chunks[-1])
-                self._buffered += len(chunks[-1])
-                self._check_size(size)
-                if not message.get("more_body"):
-                    return b"".join(chunks)
-                if self._buffered > _BUFFERED_BODIES * self._max_bytes:
-                    raise Overloaded
-        finally:
-            self._buffered -= size
-
-    def _check_size(self, size: int) -> None:
-        if size > self._max_bytes:
-            raise Refusal(413, f"the body is over the limit of {self._max_bytes} bytes")

@@ -1,119 +1,73 @@
-"""The ASGI application. /score and /rank are answered here; every other path goes on to FastAPI."""
+"""The ASGI application. Requests to score are answered here, and every other one goes on to FastAPI."""
 
-import hmac
-import time
-from pathlib import Path
+import re
+from time import perf_counter
 
 import msgspec
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from topslot.api.engine import ENDPOINTS, Engine, Scored
-from topslot.api.responses import Problem
-from topslot.decisions.records import encode_decision
-from topslot.errors import RequestError
-from topslot.server.admission import Admission, Overloaded, Refusal
-from topslot.server.batching import SMALL_BODY_BYTES, Batcher
-from topslot.server.decisions import DecisionLog
-from topslot.server.follower import Follower
-from topslot.server.logs import logger
-from topslot.server.metrics import Tally
-from topslot.server.routes import NOT_READY, status_routes
-from topslot.server.shadow import Shadow
+from topslot.api.responses import rank_response, score_response
+from topslot.server import inference_http
+from topslot.server.admission import check_key
+from topslot.server.balance import Balancer
+from topslot.server.bodies import BodyReader
+from topslot.server.dispatcher import Dispatcher
+from topslot.server.explaining import Explainer
+from topslot.server.refusals import Refusal, refusal_for
+from topslot.server.routes import OPEN_PATHS
 from topslot.settings import Settings, api_key
 
-_PATHS = {f"/{name}": name for name in ENDPOINTS}
-_OPEN_PATHS = {"/healthz", "/readyz"}
-_JSON = (b"content-type", b"application/json")
-_EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 405: [(b"allow", b"POST")], 503: [(b"retry-after", b"1")]}
-_SAMPLING_SHARE = 0.01
-_SAMPLING_BURST_SECONDS = 0.02
+_ENDPOINTS = {"/score": "score", "/rank": "rank", "/explain": "explain"}
+_INFER = re.compile(r"/v2/models/(?P<name>[^/]+)(?:/versions/(?P<version>[^/]+))?/infer")
+_JSON = [(b"content-type", b"application/json")]
 
 _encode = msgspec.json.Encoder().encode
 
 
 class App:
-    def __init__(self, settings: Settings, metrics_folder: Path) -> None:
-        self.tally = tally = Tally(metrics_folder)
-        self.follower = Follower(settings, tally)
-        self.decisions = settings.decision_log and DecisionLog(
-            settings.decision_log, settings.decision_log_bytes, tally
-        )
-        self._shadow = Shadow(settings, settings.shadow, tally) if settings.shadow else None
-        self._admission = Admission(settings)
-        self._batcher = Batcher()
-        self._routes = status_routes(settings, self.follower, tally)
-        self._key = api_key()
-        self._seconds = {name: tally.histogram("request_seconds", name) for name in ENDPOINTS}
-        self._candidates = {name: tally.histogram("candidates", name) for name in ENDPOINTS}
-        self._pctr = tally.histogram("pctr")
-        self._next_sample = 0.0
+    def __init__(self, settings: Settings, dispatcher: Dispatcher, balancer: Balancer, routes: ASGIApp) -> None:
+        self._settings, self._dispatcher, self._routes, self._key = settings, dispatcher, routes, api_key()
+        self._balancer = balancer
+        self._bodies, self._explainer = BodyReader(settings.max_body_bytes), Explainer()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = time.perf_counter()
-        endpoint = _PATHS.get(scope["path"], "other")
+        if scope["type"] != "http":
+            return await self._routes(scope, receive, send)
+        started, path, headers, dispatcher = perf_counter(), scope["path"], dict(scope["headers"]), self._dispatcher
+        infer = None if path in _ENDPOINTS else _INFER.fullmatch(path)
+        endpoint = "infer" if infer else _ENDPOINTS.get(path, "other")
+        answer_headers = _JSON
         try:
-            if self._key and scope["path"] not in _OPEN_PATHS and not _has_key(scope, self._key):
-                raise Refusal(401, "send the API key as `Authorization: Bearer KEY` or `X-API-Key: KEY`")
+            if self._key and path not in OPEN_PATHS:
+                check_key(self._key, headers.get(b"authorization", b""), headers.get(b"x-api-key", b""))
             if endpoint == "other":
                 return await self._routes(scope, receive, send)
             if scope["method"] != "POST":
-                raise Refusal(405, "use POST")
-            status, body = 200, await self._answer(endpoint, await self._admission.read_body(scope, receive))
+                raise Refusal(405, "use POST", {"allow": "POST"})
+            body = await self._bodies.read(headers, receive)
+            dispatcher.admission.take_turn()
+            if b"content-encoding" in headers:
+                body = self._bodies.inflate(body, headers[b"content-encoding"])
+            if infer:
+                answer, answer_headers = await inference_http.infer(
+                    self._settings, dispatcher, infer["name"], infer["version"], headers, body
+                )
+            elif endpoint == "explain":
+                answer = _encode(await self._explainer.explain(dispatcher.watcher.ready().assign(body)[0], body))
+            else:
+                decided = await dispatcher.decide(endpoint, body, len(body))
+                answer = _encode(rank_response(decided) if decided.page else score_response(decided))
+            dispatcher.count_answer(endpoint, started)
         except ClientDisconnect:
-            self.tally.counts["abandoned",] += 1
+            dispatcher.metrics.counts["abandoned",] += 1
             return None
-        except Refusal as refusal:
-            status, body = refusal.status, _encode(Problem(refusal.detail))
-            self.tally.counts[("shed",) if type(refusal) is Overloaded else ("errors", endpoint, str(status))] += 1
-        headers = [_JSON, (b"content-length", b"%d" % len(body)), *_EXTRA_HEADERS.get(status, ())]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
-        self.tally.counts["requests", endpoint, str(status)] += 1
-        if status == 200:
-            self._seconds[endpoint].observe(time.perf_counter() - started)
-        return None
-
-    async def _answer(self, endpoint: str, body: bytes) -> bytes:
-        engine = self.follower.engine  # read once, so that one version does the whole request
-        if engine is None:
-            raise Refusal(503, NOT_READY)
-        self._admission.take_turn()
-        try:
-            arranged = engine.arrange(endpoint, body)
-            scored = (
-                await self._batcher.score(engine, arranged) if len(body) <= SMALL_BODY_BYTES else engine.score(arranged)
-            )
-            decided = engine.decide(endpoint, scored)
-            answer = _encode(engine.answer(decided))
-        except (RequestError, msgspec.ValidationError) as error:
-            raise Refusal(422, str(error)) from None
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise Refusal(400, f"the body is not valid JSON: {error}") from None
-        except Exception:
-            logger.exception("request failed")
-            raise Refusal(500, "internal error; the service's log has the trace") from None
-        pctr = scored.outputs["pctr"]
-        self._candidates[endpoint].observe(len(pctr))
-        if len(pctr) and (now := time.perf_counter()) > self._next_sample:
-            self._sample(engine, scored, now)
-        if self._shadow:
-            self._shadow.offer(body, pctr)
-        if self.decisions and decided.request_id is not None:
-            self.decisions.add(encode_decision(body, decided))
-        return answer
-
-    def _sample(self, engine: Engine, scored: Scored, now: float) -> None:
-        """Look at scores and features for as many requests as a small share of the time allows."""
-        self._pctr.observe_all(scored.outputs["pctr"])
-        for feature, counts in engine.scorer.encoder.coverage(scored.columns).items():
-            for name, count in zip(("feature_values", "feature_missing", "feature_unseen"), counts, strict=True):
-                self.tally.counts[name, feature] += count
-        earliest = now - _SAMPLING_BURST_SECONDS / _SAMPLING_SHARE
-        self._next_sample = max(self._next_sample, earliest) + (time.perf_counter() - now) / _SAMPLING_SHARE
-
-
-def _has_key(scope: Scope, key: bytes) -> bool:
-    headers = dict(scope["headers"])
-    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-    return hmac.compare_digest(token if scheme.lower() == b"bearer" else headers.get(b"x-api-key", b""), key)
+        except Exception as error:
+            refusal = refusal_for(error)
+            dispatcher.count_refusal(endpoint, refusal)
+            return await refusal.as_response(path)(scope, receive, send)
+        answer_headers = [*answer_headers, (b"content-length", b"%d" % len(answer))]
+        if self._balancer.is_busier and self._balancer.lets_go(scope["client"]):
+            answer_headers.append((b"connection", b"close"))
+        await send({"type": "http.response.start", "status": 200, "headers": answer_headers})
+        return await send({"type": "http.response.body", "body": answer})

@@ -13,30 +13,34 @@ _MOST_REQUESTS = 32
 
 class Batcher:
     def __init__(self) -> None:
-        self._engine: Engine | None = None
-        self._requests: list[Arranged] = []
-        self._futures: list[asyncio.Future[Scored]] = []
+        self._waiting: dict[Engine, list[tuple[Arranged, asyncio.Future[Scored]]]] = {}
 
     def score(self, engine: Engine, request: Arranged) -> asyncio.Future[Scored]:
         loop = asyncio.get_running_loop()
-        if engine is not self._engine or len(self._requests) == _MOST_REQUESTS:
-            self._flush()
-            self._engine = engine
-            loop.call_soon(self._flush)
-        self._requests.append(request)
-        self._futures.append(future := loop.create_future())
+        if engine not in self._waiting:
+            self._waiting[engine] = []
+            loop.call_soon(self._flush, engine)
+        self._waiting[engine].append((request, future := loop.create_future()))
+        if len(self._waiting[engine]) == _MOST_REQUESTS:
+            self._flush(engine)
         return future
 
-    def _flush(self) -> None:
-        engine, requests, futures = self._engine, self._requests, self._futures
-        self._engine, self._requests, self._futures = None, [], []
-        if engine is None:
-            return
-        try:
-            for future, scored in zip(futures, engine.score_together(requests), strict=True):
-                if not future.cancelled():
-                    future.set_result(scored)
-        except Exception as error:
-            for future in futures:
-                if not future.done():
-                    future.set_exception(error)
+    def _flush(self, engine: Engine) -> None:
+        if batch := self._waiting.pop(engine, None):
+            _score(engine, batch)
+
+
+def _score(engine: Engine, batch: list[tuple[Arranged, asyncio.Future[Scored]]]) -> None:
+    """If the call fails, each request is scored alone, so that only the one at fault is refused."""
+    try:
+        results = engine.score_together([request for request, _ in batch])
+    except Exception as error:
+        if len(batch) > 1:
+            for one in batch:
+                _score(engine, [one])
+        elif not batch[0][1].cancelled():
+            batch[0][1].set_exception(error)
+        return
+    for (_, future), scored in zip(batch, results, strict=True):
+        if not future.cancelled():
+            future.set_result(scored)

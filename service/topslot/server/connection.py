@@ -1,15 +1,20 @@
-"""One HTTP connection: uvicorn's protocol, with one write an answer and no way round the timeouts."""
+"""One HTTP connection: uvicorn's own protocol, with the limits that it has no options for.
+
+Of uvicorn's internals it relies on `on_response_complete` alone. The rest are asyncio's and httptools' callbacks.
+"""
 
 import asyncio
-import math
 import re
-import time
-from collections.abc import Callable
+from time import monotonic
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+MAX_HEAD_BYTES = 1 << 16
+MAX_PIPELINED = 64
+
 _OFFER_OF_HTTP2 = re.compile(rb"\r\nupgrade: *h2c(?=\r\n)", re.IGNORECASE)
+_HEAD_TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 
 
 class _OneWrite:
@@ -20,6 +25,8 @@ class _OneWrite:
         self.is_closing = transport.is_closing
 
     def write(self, data: bytes) -> None:
+        if self._transport.is_closing():
+            return
         if not self._head and data.startswith(b"HTTP/1.1 200"):
             self._head = data
         else:
@@ -39,42 +46,62 @@ class _OneWrite:
 
 
 class Connection(HttpToolsProtocol):
-    """Knows since when it has been waiting for the rest of a request, and reports its end."""
+    """Cuts off a client whose request is too slow or whose head is too long, and one that pipelines without end."""
 
-    reading_since = math.inf
-    on_close: Callable[[], None]
+    def __init__(self, *args: Any, read_seconds: float, idle_seconds: float, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._read_seconds, self._idle_seconds = read_seconds, idle_seconds
+        self._cut_off_at = monotonic() + idle_seconds
+        self._head_bytes = self._unanswered = 0
+        self._in_request = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
         self._writer = _OneWrite(transport)
-        self.transport = cast(asyncio.Transport, self._writer)
-        self._start_idling()
-
-    def _start_idling(self) -> None:
-        """uvicorn does so only as it answers, which misses a silent client and one that was refused mid-body."""
-        self._unset_keepalive_if_required()
-        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
-
-    def data_received(self, data: bytes) -> None:
-        """Java's client offers HTTP/2 by default, and httptools drops the body of a request that does."""
-        if self.reading_since == math.inf and data.find(b"h2c", 0, data.find(b"\r\n\r\n")) > 0:
-            data = _OFFER_OF_HTTP2.sub(b"", data, 1)
-        super().data_received(data)
-
-    def on_response_complete(self) -> None:
-        self._writer.flush()
-        super().on_response_complete()
-
-    def on_message_begin(self) -> None:
-        self.reading_since = time.monotonic()
-        super().on_message_begin()
-
-    def on_message_complete(self) -> None:
-        self.reading_since = math.inf
-        super().on_message_complete()
-        if self.cycle.response_complete:
-            self._start_idling()
+        super().connection_made(cast(asyncio.Transport, self._writer))
+        self._watch_the_time()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
         super().connection_lost(exc)
-        self.on_close()
+
+    def _watch_the_time(self) -> None:
+        """One timer that looks now and then is cheaper than setting a new one for each request."""
+        left = self._cut_off_at - monotonic()
+        if left <= 0:
+            self._writer.abort()
+            return
+        delay = min(left, self._read_seconds, self._idle_seconds)
+        self._timer = asyncio.get_running_loop().call_later(delay, self._watch_the_time)
+
+    def data_received(self, data: bytes) -> None:
+        if not self._in_request and data.find(b"h2c", 0, data.find(b"\r\n\r\n")) > 0:
+            data = _OFFER_OF_HTTP2.sub(b"", data, 1)  # Java's client makes it, and httptools then drops the body
+        while data and not self._writer.is_closing():
+            room = MAX_HEAD_BYTES - self._head_bytes
+            piece, data = data[:room], data[room:]
+            self._head_bytes += len(piece)  # a body's bytes, or the end of a request, set this back to 0
+            super().data_received(piece)
+            if self._head_bytes == MAX_HEAD_BYTES:
+                self._writer.write(_HEAD_TOO_LARGE)
+                self._writer.close()
+
+    def on_message_begin(self) -> None:
+        self._in_request, self._cut_off_at = True, monotonic() + self._read_seconds
+        self._unanswered += 1
+        if self._unanswered > MAX_PIPELINED:
+            self._writer.abort()
+            raise ConnectionAbortedError  # stops the parser
+        super().on_message_begin()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._in_request, self._cut_off_at, self._head_bytes = False, monotonic() + self._idle_seconds, 0
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._unanswered -= 1
+        self._writer.flush()
+        super().on_response_complete()

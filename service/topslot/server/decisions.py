@@ -14,7 +14,7 @@ from pathlib import Path
 
 from topslot.decisions.records import zstd
 from topslot.server.logs import log
-from topslot.server.metrics import Tally
+from topslot.server.metrics import Metrics
 
 _MAX_WAITING_BYTES = 64 << 20
 _MAX_FILE_SECONDS = 3600
@@ -60,17 +60,17 @@ class _File:
 class DecisionLog:
     """`add` runs on the event loop and `flush` on another thread; each has its own byte count."""
 
-    def __init__(self, folder: Path, max_file_bytes: int, tally: Tally) -> None:
-        self._folder, self._max_file_bytes, self._tally = folder, max_file_bytes, tally
+    def __init__(self, folder: Path, max_file_bytes: int, metrics: Metrics) -> None:
+        self._folder, self._max_file_bytes, self._metrics = folder, max_file_bytes, metrics
         self._waiting: deque[bytes] = deque()
         self._added = self._flushed = 0
         self._file: _File | None = None
         for result in ("written", "dropped", "failed"):  # Prometheus sees no increase in a series' first sample
-            tally.counts["decisions", result] = 0
+            metrics.counts["decisions", result] = 0
 
     def add(self, record: bytes) -> None:
         if self._added - self._flushed > _MAX_WAITING_BYTES:
-            self._tally.counts["decisions", "dropped"] += 1
+            self._metrics.counts["decisions", "dropped"] += 1
             return
         self._added += len(record)
         self._waiting.append(record)
@@ -96,8 +96,8 @@ class DecisionLog:
             self._file.write(b"\n".join([*records, b""]))
         except OSError as error:
             self._file = None
-            self._tally.counts["decisions", "failed"] += len(records)
+            self._metrics.counts["decisions", "failed"] += len(records)
             log("decisions lost", logging.ERROR, count=len(records), reason=error)
         else:
-            self._tally.counts["decisions", "written"] += len(records)
+            self._metrics.counts["decisions", "written"] += len(records)
         self._flushed += sum(map(len, records))

@@ -22,12 +22,12 @@ from prometheus_client.registry import Collector
 from topslot.types import Floats
 from topslot.versions.manifest import Manifest
 
-PUBLISH_SECONDS = 0.2
 _STALE_SECONDS = 5
 
 COUNTERS = {
     "requests": ("Answers given", ["endpoint", "status"]),
     "errors": ("Requests refused or failed, other than shed ones", ["endpoint", "status"]),
+    "version_errors": ("Requests that a version could not answer", ["version", "status"]),
     "shed": ("Requests turned away under overload", []),
     "abandoned": ("Requests whose client had gone before they were read", []),
     "model_loads": ("Versions that a worker loaded", []),
@@ -39,14 +39,14 @@ COUNTERS = {
     "decisions": ("Records for the decision log", ["result"]),
 }
 _RATIOS = [0.5, 0.8, 0.9, 0.95, 0.99, 1.01, 1.05, 1.1, 1.25, 2]
+_SECONDS = [1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1]
+_PROBABILITIES = [1e-4, 3e-4, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5]
 HISTOGRAMS: dict[str, tuple[str, list[str], list[float]]] = {
-    "request_seconds": (
-        "From a request's headers to its answer",
-        ["endpoint"],
-        [1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1],
-    ),
+    "request_seconds": ("From a request's headers to its answer", ["endpoint"], _SECONDS),
+    "version_seconds": ("What a version took to read, score and rank a request", ["version"], _SECONDS),
     "candidates": ("Candidates in a request", ["endpoint"], [0, 1, 3, 10, 30, 100, 300, 1000, 3000, 10000]),
-    "pctr": ("pctr in sampled requests", [], [1e-4, 3e-4, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5]),
+    "pctr": ("pctr in sampled requests", [], _PROBABILITIES),
+    "version_pctr": ("The same for each version", ["version"], _PROBABILITIES),
     "shadow_pctr_ratio": ("The shadow version's pctr over the current version's", [], _RATIOS),
 }
 
@@ -68,26 +68,29 @@ class Histogram:
         self.cells = np.add(self.cells, [*counts.tolist(), float(values.sum())]).tolist()
 
 
-class Tally(Collector):
+class _Histograms(dict[Series, Histogram]):
+    def __missing__(self, series: Series) -> Histogram:
+        return self.setdefault(series, Histogram(HISTOGRAMS[series[0]][2]))
+
+
+class Metrics(Collector):
     """This worker's counts. Each series is written by one thread only."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._file = folder / f"{os.getpid()}-{time.monotonic_ns()}.json"
-        self._histograms: dict[Series, Histogram] = {}
-        self.counts: defaultdict[Series, int] = defaultdict(int)
+        self.histograms = _Histograms()
+        self.counts: defaultdict[Series, float] = defaultdict(int)
         self.counts.update({(name,): 0 for name, (_, labels) in COUNTERS.items() if not labels})
-        self.serving: Manifest | None = None
-
-    def histogram(self, *series: str) -> Histogram:
-        return self._histograms.setdefault(series, Histogram(HISTOGRAMS[series[0]][2]))
+        self.serving: list[Manifest] = []
 
     def publish(self) -> None:
         cells = [(series, [count]) for series, count in self.counts.copy().items()]
-        histograms = [(series, histogram.cells) for series, histogram in self._histograms.copy().items()]
-        model = self.serving and (self.serving.version, self.serving.method, self.serving.created.timestamp())
+        histograms = [(series, histogram.cells) for series, histogram in self.histograms.copy().items()]
+        models = [(manifest.version, manifest.method, manifest.created.timestamp()) for manifest in self.serving]
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)  # systemd clears /dev/shm when a user logs out
         pending = self._file.with_suffix(".pending")
-        pending.write_bytes(msgspec.json.encode([time.time(), model, [*cells, *histograms]]))
+        pending.write_bytes(msgspec.json.encode([time.time(), models, [*cells, *histograms]]))
         pending.replace(self._file)
 
     def render(self) -> bytes:
@@ -97,8 +100,8 @@ class Tally(Collector):
         totals: defaultdict[str, dict[Series, Any]] = defaultdict(dict)
         workers: defaultdict[tuple[str, str, float], int] = defaultdict(int)
         for file in self._folder.glob("*.json"):
-            published, model, entries = msgspec.json.decode(file.read_bytes())
-            if model and time.time() - published < _STALE_SECONDS:
+            published, models, entries = msgspec.json.decode(file.read_bytes())
+            for model in models if time.time() - published < _STALE_SECONDS else []:
                 workers[tuple(model)] += 1
             for (name, *labels), cells in entries:
                 totals[name][tuple(labels)] = np.add(totals[name].get(tuple(labels), 0), cells)

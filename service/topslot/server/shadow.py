@@ -7,10 +7,11 @@ from collections import deque
 
 import msgspec
 
+from topslot.api.requests import Body
 from topslot.errors import TopslotError
-from topslot.server.follower import load_engine
 from topslot.server.logs import log
-from topslot.server.metrics import Tally
+from topslot.server.metrics import Metrics
+from topslot.server.watcher import load_engine
 from topslot.settings import Settings
 from topslot.types import Floats
 
@@ -18,34 +19,34 @@ _BACKLOG = 16
 
 
 class Shadow:
-    def __init__(self, settings: Settings, version: str, tally: Tally) -> None:
-        self._share, self._tally = settings.shadow_share, tally
-        self._waiting: deque[tuple[bytes, Floats]] = deque()
+    def __init__(self, settings: Settings, version: str, metrics: Metrics) -> None:
+        self._share, self._metrics = settings.shadow_share, metrics
+        self._waiting: deque[tuple[Body, Floats]] = deque()
         self._arrivals = threading.Semaphore(0)
         try:
             self._engine = load_engine(settings, version)
         except (TopslotError, OSError) as error:
             self._share = 0
-            tally.counts["model_refusals",] += 1
+            metrics.counts["model_refusals",] += 1
             log("shadow version refused", logging.ERROR, version=version, reason=error)
         threading.Thread(target=self._work, daemon=True).start()
 
-    def offer(self, body: bytes, pctr: Floats) -> None:
+    def offer(self, body: Body, pctr: Floats) -> None:
         if random.random() >= self._share:
             return
         if len(self._waiting) >= _BACKLOG:
-            self._tally.counts["shadow_requests", "dropped"] += 1
+            self._metrics.counts["shadow_requests", "dropped"] += 1
             return
         self._waiting.append((body, pctr))
         self._arrivals.release()
 
     def _work(self) -> None:
-        ratios = self._tally.histogram("shadow_pctr_ratio")
+        ratios = self._metrics.histograms["shadow_pctr_ratio",]
         while self._arrivals.acquire():
             body, pctr = self._waiting.popleft()
             try:
                 ratios.observe_all(self._engine.evaluate("score", body).outputs["pctr"] / pctr)
             except (TopslotError, msgspec.MsgspecError, ValueError):  # it may need other features
-                self._tally.counts["shadow_requests", "failed"] += 1
+                self._metrics.counts["shadow_requests", "failed"] += 1
             else:
-                self._tally.counts["shadow_requests", "scored"] += 1
+                self._metrics.counts["shadow_requests", "scored"] += 1

@@ -5,6 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from topslot.errors import ConfigError
+from topslot.features.schema import Feature
+
 _HASH_BYTES = 6  # 48 bits stay exact in any JSON reader, and two of a million units rarely collide
 UNITS = 1 << 8 * _HASH_BYTES
 
@@ -27,6 +30,10 @@ class Split(Struct, frozen=True):
         """Whether a unit gets `version`. One that does still does when the share is raised."""
         return unit_hash < self.share * UNITS
 
+    def describe(self) -> str:
+        units = f"the values of {self.by}" if self.by else "requests"
+        return f"{self.version} gets {100 * self.share:g}% of {units}, and {self.control} the rest"
+
 
 class Assignment(Split, frozen=True, kw_only=True):
     """The split that was in force for a request, and where the request fell."""
@@ -35,3 +42,17 @@ class Assignment(Split, frozen=True, kw_only=True):
     """The hash of its unit."""
     treated: bool
     """Its arm: true for `version`, false for `control`."""
+
+
+def unit_key(by: str, features: list[Feature]) -> str:
+    """The key of a request that `--by` names. A misspelt one would split by request, and nobody would notice."""
+    shared = [f for f in features if f.context] or features
+    choices = sorted({f.name for f in shared if f.kind not in ("list", "vector")})
+    if by in choices:
+        return by
+    if by.startswith("context.") and (key := by.removeprefix("context.")):
+        return key
+    raise ConfigError(
+        f"--by needs one value that all candidates of a request share, and `{by}` is not such a feature: choose from "
+        f"{', '.join(choices) or 'none'}, or write context.{by} for another key that callers send in `context`"
+    )

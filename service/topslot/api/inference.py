@@ -1,0 +1,135 @@
+"""The Open Inference Protocol's meaning here: tensors become a body of /score or /rank, and its answer tensors."""
+
+from collections import Counter
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from topslot.api.requests import AUCTION_KEYS, BID_KEYS
+from topslot.api.responses import Decided
+from topslot.api.tensors import BYTES, Tensor
+from topslot.errors import RequestError
+from topslot.features.schema import Feature
+from topslot.types import Arrays
+from topslot.versions.manifest import Manifest
+
+MODEL = "topslot"
+
+_CANDIDATE_KEYS = {"id", "bid", *BID_KEYS} - {"advertiser"}  # the auction finds the advertiser among the features
+_CLIENTS_OWN_PARAMETERS = {"binary_data_output", "content_type", "headers", "priority", "timeout"}
+_DATATYPES = {"categorical": BYTES, "text": BYTES, "list": BYTES, "numeric": "FP64", "vector": "FP32"}
+_TWO_DIMENSIONS = {"list", "vector"}
+
+
+def server_metadata() -> dict[str, Any]:
+    return {"name": MODEL, "version": version("topslot"), "extensions": ["binary_tensor_data"]}
+
+
+def model_metadata(manifest: Manifest, versions: list[str]) -> dict[str, Any]:
+    """The inputs and outputs of a call that only scores."""
+
+    def shape(feature: Feature) -> list[int]:
+        return [-1, getattr(feature, "width", None) or -1] if feature.kind in _TWO_DIMENSIONS else [-1]
+
+    inputs = [{"name": f.name, "datatype": _DATATYPES[f.kind], "shape": shape(f)} for f in manifest.encoder.features]
+    outputs = [{"name": name, "datatype": "FP32", "shape": [-1]} for name in manifest.outputs]
+    return {"name": MODEL, "versions": versions, "platform": "onnx_onnxv1", "inputs": inputs, "outputs": outputs}
+
+
+def as_request(
+    tensors: list[Tensor], parameters: Mapping[str, Any], request_id: str | None, features: Mapping[str, Feature]
+) -> tuple[str, dict[str, Any]]:
+    """The endpoint, and its body in the column form. Without an input `id`, candidates are numbered from 0."""
+    rows = {tensor.name: _rows(tensor, features.get(tensor.name)) for tensor in tensors}
+    if len(rows) < len(tensors):
+        raise RequestError(f"input `{Counter(tensor.name for tensor in tensors).most_common(1)[0][0]}` is repeated")
+    size = next((len(values) for values in rows.values() if len(values) != 1), 1)
+    context: dict[str, Any] = {}
+    candidates: dict[str, Any] = {"id": list(range(size)), "features": {}}
+    for name, values in rows.items():
+        if len(values) not in (1, size):
+            raise RequestError(f"input `{name}` has {len(values)} rows: give 1 for all candidates, or {size}")
+        if name == "bid" or (name in _CANDIDATE_KEYS and name not in features):
+            candidates[name] = [None if value == "" else value for value in values] * (size if len(values) == 1 else 1)
+            if name not in features:
+                continue
+        if len(values) == size and (size != 1 or (name in features and not features[name].context)):
+            candidates["features"][name] = values
+        else:
+            context[name] = values[0]
+    endpoint = "rank" if "bid" in rows else "score"
+    return endpoint, {
+        "request_id": request_id or None,
+        **_auction_keys(parameters, endpoint),
+        "context": context,
+        "candidates": candidates,
+    }
+
+
+def _auction_keys(parameters: Mapping[str, Any], endpoint: str) -> dict[str, Any]:
+    """Some clients can send a number only as text, so "0.05" is read as one."""
+    unknown = parameters.keys() - AUCTION_KEYS.keys() - _CLIENTS_OWN_PARAMETERS
+    if unknown and endpoint == "rank":
+        raise RequestError(f"unknown parameter `{min(unknown)}`: the auction takes {', '.join(AUCTION_KEYS)}")
+    keys = {}
+    for name in parameters.keys() & (AUCTION_KEYS if endpoint == "rank" else ["request_id"]):
+        try:
+            keys[name] = msgspec.convert(parameters[name], AUCTION_KEYS[name] | None, strict=False)
+        except msgspec.ValidationError as error:
+            raise RequestError(f"parameter `{name}`: {error}") from None
+    return keys
+
+
+def _rows(tensor: Tensor, feature: Feature | None) -> list[Any]:
+    """A value for each row, as JSON would hold it: NaN is null, and a list has no padding."""
+    name, (size, *rest), values = tensor
+    width = rest[0] if rest else 1
+    several = feature.kind in _TWO_DIMENSIONS if feature else width != 1
+    if not several and width != 1:
+        raise RequestError(f"input `{name}` takes one value a row, so its shape is [N] or [N, 1], not {tensor.shape}")
+    if isinstance(values, list):
+        return [list(filter(None, values[i * width : (i + 1) * width])) for i in range(size)] if several else values
+    if np.isinf(values).any():
+        raise RequestError(f"input `{name}` holds an infinity: send NaN for a missing number")
+    matrix = values.reshape(size, width)
+    rows: list[Any] = matrix.tolist() if several else values.tolist()
+    if (gaps := matrix != matrix).any():
+        if (gaps.any(1) != gaps.all(1)).any():
+            raise RequestError(f"a row of input `{name}` is partly NaN: a missing vector is NaN throughout")
+        for row in gaps.any(1).nonzero()[0]:
+            rows[row] = None
+    return rows
+
+
+def response_head(decided: Decided) -> dict[str, Any]:
+    randomized = decided.page.randomized if decided.page else msgspec.UNSET
+    return {
+        "model_name": MODEL,
+        "model_version": decided.model,
+        **({} if decided.request_id is None else {"id": str(decided.request_id)}),
+        "parameters": {} if randomized is msgspec.UNSET else {"randomized": randomized},
+    }
+
+
+def outputs_of(decided: Decided, wanted: list[str]) -> Arrays:
+    """A value for each candidate, in the request's order. With none wanted by name, all are."""
+    outputs: Arrays = dict(decided.outputs)
+    if page := decided.page:
+
+        def of_winners(values: Any, dtype: type, for_the_rest: float = 0) -> Any:
+            found: Any = np.full(len(decided.ids), for_the_rest, dtype)
+            found[page.winners[: len(values)]] = values
+            return found
+
+        outputs["position"] = of_winners(range(1, len(page.winners) + 1), np.int32)
+        outputs["price"] = of_winners(page.prices, np.float64)
+        outputs["score"] = np.array(decided.scores, np.float64)
+        outputs["position_pctr"] = of_winners(page.position_pctr, np.float32, np.nan)
+        if page.randomized is not msgspec.UNSET:
+            outputs["propensity"] = of_winners(page.propensities, np.float64)
+    if unknown := [name for name in wanted if name not in outputs]:
+        raise RequestError(f"there is no output `{unknown[0]}`: this call has {', '.join(outputs)}")
+    return {name: outputs[name] for name in wanted or outputs}

@@ -1,0 +1,57 @@
+"""How large a request may be. Each check is far quicker than the work that it guards."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from topslot.errors import RequestError
+from topslot.features.encoder import Columns
+from topslot.features.schema import Feature
+from topslot.settings import Settings
+
+_MOST_INPUTS = 4096
+_VALUES_A_CANDIDATE = 100  # room for its id, bid and features of one value, beside its tokens and floats
+
+
+def _most_values(settings: Settings) -> int:
+    return settings.max_tokens + settings.max_floats + _VALUES_A_CANDIDATE * settings.max_candidates
+
+
+def _check(count: int, what: str, limit: int) -> None:
+    if count > limit:
+        raise RequestError(f"the request has {count:,} {what}, and the limit is {limit:,}")
+
+
+def check_json_size(body: bytes, settings: Settings) -> None:
+    """Before it is parsed, since Python's objects take many times the room of their text."""
+    if len(body) > (limit := _most_values(settings)):
+        _check(body.count(b","), "values", limit)
+
+
+def check_shapes(shapes: Sequence[Sequence[int]], settings: Settings) -> None:
+    """The same for tensors, before they are decoded."""
+    _check(len(shapes), "inputs", _MOST_INPUTS)
+    values = 0
+    for shape in shapes:
+        if len(shape) > 2 or min(shape, default=0) < 0:
+            raise RequestError(f"an input has the shape {list(shape[:8])}, where it should be [N] or [N, width]")
+        _check(shape[0] if shape else 1, "candidates", settings.max_candidates)
+        values += math.prod(size or 1 for size in shape)
+    _check(values, "values", _most_values(settings))
+
+
+def check_columns(columns: Columns, features: Iterable[Feature], settings: Settings) -> None:
+    """The tokens and floats that scoring would encode, a context's copies among them."""
+    _check(sum(_length(columns, f) for f in features if f.kind == "list"), "tokens", settings.max_tokens)
+
+
+def _length(columns: Columns, feature: Feature) -> int:
+    return sum(map(len, filter(None, columns.get(feature.name, ()))))
+
+
+def check_explainable(
+    columns: Columns, size: int, features: Iterable[Feature], copies: int, settings: Settings
+) -> None:
+    """To explain a candidate, `copies` rows are scored, and about half of them hold each of its values."""
+    _check(size, "candidates to explain", settings.max_explained)
+    tokens = sum(_length(columns, f) * size // len(columns[f.name]) for f in features if f.kind == "list" and size)
+    _check(tokens, "tokens to explain, counting the context's for each candidate", 2 * settings.max_tokens // copies)

@@ -1,0 +1,132 @@
+"""The Open Inference Protocol, through Triton's own clients against a real process."""
+
+import json
+
+import numpy as np
+import pytest
+import tritonclient.grpc
+import tritonclient.http
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from making import FIXTURES, decisions_in, eventually, serving
+
+KEY = {"authorization": "Bearer sesame"}
+VERSION = (FIXTURES / "models/current").read_text().strip()
+SCORES = json.loads((FIXTURES / "scores.json").read_text())
+FEATURES = {
+    "words": np.array([["red", "shoes", ""]], object),
+    "ad": np.array(["0", "4", "new"], object),
+    "price": np.array([[1.0], [np.nan], [2.5]], np.float32),
+}
+BODY = {
+    "context": {"words": ["red", "shoes"]},
+    "candidates": {"id": ["a", "b", "c"], "features": {"ad": ["0", "4", "new"], "price": [1.0, None, 2.5]}},
+}
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    return tmp_path_factory.mktemp("decisions")
+
+
+@pytest.fixture(scope="module")
+def server(log):
+    with serving(FIXTURES / "models", grpc_port=0, api_key="sesame\n", decision_log=log, max_candidates=5) as running:
+        running.client.headers.update(KEY)
+        yield running
+
+
+class Client:
+    def __init__(self, server, transport):
+        self.module = tritonclient.grpc if transport == "grpc" else tritonclient.http
+        port = server.events("listening")[0]["grpc_port" if transport == "grpc" else "port"]
+        self.triton = self.module.InferenceServerClient(f"127.0.0.1:{port}")
+        self._form = {"binary_data": False} if transport == "json" else {}
+
+    def infer(self, arrays, wanted=(), model="topslot", headers=KEY, **options):
+        inputs = [self.module.InferInput(name, a.shape, np_to_triton_dtype(a.dtype)) for name, a in arrays.items()]
+        for tensor, array in zip(inputs, arrays.values(), strict=True):
+            tensor.set_data_from_numpy(array, **self._form)
+        outputs = [self.module.InferRequestedOutput(name, **self._form) for name in wanted] or None
+        return self.triton.infer(model, inputs, outputs=outputs, headers=dict(headers), **options)
+
+
+@pytest.fixture(params=["json", "binary", "grpc"])
+def client(request, server):
+    client = Client(server, request.param)
+    with client.triton:
+        yield client
+
+
+def test_health_and_metadata(client):
+    triton, as_json = client.triton, {"as_json": True} if client.module is tritonclient.grpc else {}
+    assert triton.is_server_live() and triton.is_server_ready()
+    assert triton.is_model_ready("topslot", VERSION, headers=KEY) and not triton.is_model_ready("other", headers=KEY)
+    assert triton.get_server_metadata(headers=KEY, **as_json)["extensions"] == ["binary_tensor_data"]
+    model = triton.get_model_metadata("topslot", headers=KEY, **as_json)
+    inputs = {tensor["name"]: (tensor["datatype"], len(tensor["shape"])) for tensor in model["inputs"]}
+    assert inputs == {"ad": ("BYTES", 1), "price": ("FP64", 1), "words": ("BYTES", 2)}
+    assert (model["versions"], [tensor["name"] for tensor in model["outputs"]]) == ([VERSION], ["pctr", "pcvr"])
+
+
+def test_scores_are_the_stored_ones(client):
+    compression = "compression_algorithm" if client.module is tritonclient.grpc else "request_compression_algorithm"
+    assert client.infer(FEATURES).as_numpy("pctr") == pytest.approx(SCORES, abs=1e-6)
+    assert client.infer(FEATURES, ["pctr"], **{compression: "gzip"}).as_numpy("pctr") == pytest.approx(SCORES, abs=1e-6)
+    first = {name: array[:1] for name, array in FEATURES.items()} | {"ad": np.array([0]), "unused": np.ones((1, 3))}
+    assert client.infer(first, model_version=VERSION).as_numpy("pctr") == pytest.approx(SCORES[:1], abs=1e-6)
+
+
+def test_with_bids_it_ranks_as_rank_does_and_is_logged(client, server, log, request):
+    keys = {"id": ["a", "b", "c"], "bid": [9.0, 0.01, 20.0], "bid_type": ["", "cpc", "cpm"]}
+    arrays = {name: np.array(values, float if name == "bid" else object) for name, values in keys.items()}
+    found = client.infer(FEATURES | arrays, request_id=request.node.name, parameters={"slots": 2, "reserve": 0.05})
+    body = BODY | {"candidates": BODY["candidates"] | keys | {"bid_type": [None, "cpc", "cpm"]}}
+    first, second = server.post("/rank", json=body | {"slots": 2, "reserve": 0.05}).json()["ranked"]
+    assert (first["id"], found.as_numpy("position").tolist()) == ("a", [1, 0, 2])
+    assert found.as_numpy("price") == pytest.approx([first["price"], 0, second["price"]])
+    (record,) = eventually(
+        lambda: [d for d in decisions_in(*log.iterdir()) if d.response.request_id == request.node.name]
+    )
+    assert json.loads(record.request)["candidates"] == body["candidates"]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "options", "message"),
+    [
+        (FEATURES, {"headers": {}}, "API key"),
+        (FEATURES, {"model": "other"}, "named topslot"),
+        (FEATURES, {"model_version": "1"}, "not being served"),
+        (FEATURES, {"wanted": ["price"]}, "no output `price`"),
+        (FEATURES | {"bid": np.ones(3)}, {"parameters": {"reserv": 1}}, "reserv"),
+        (FEATURES | {"price": np.ones(2)}, {}, "`price` has 2 rows"),
+        (FEATURES | {"price": np.ones((3, 2))}, {}, "one value a row"),
+        (FEATURES | {"price": np.full(3, np.inf)}, {}, "infinity"),
+        (FEATURES | {"price": FEATURES["ad"]}, {}, "features.price"),
+        ({"ad": np.arange(6)}, {}, "6 candidates"),
+    ],
+)
+def test_a_wrong_call_is_told_why(client, arrays, options, message):
+    with pytest.raises(InferenceServerException, match=message):
+        client.infer(arrays, **options)
+
+
+@pytest.mark.parametrize(
+    ("tensor", "binary"),
+    [
+        ({"shape": [2], "data": ["a"]}, b""),
+        ({"shape": [-1], "data": []}, b""),
+        ({"shape": [1, 2**40], "data": []}, b""),
+        ({"shape": [1], "data": [{}]}, b""),
+        ({"shape": [1], "datatype": "INT8", "data": [300]}, b""),
+        ({"shape": [1], "datatype": "FP8", "data": [1]}, b""),
+        ({"shape": [1], "parameters": {"binary_data_size": 5}}, b"\x09\0\0\0a"),
+        ({"shape": [1], "parameters": {"binary_data_size": 5}}, b"\x01\0\0\0\xff"),
+        ({"shape": [1], "parameters": {"binary_data_size": 5}}, b"\x01\0\0\0a and more"),
+    ],
+)
+def test_a_tensor_that_does_not_hold_what_it_says(server, tensor, binary):
+    text = json.dumps({"inputs": [{"name": "ad", "datatype": "BYTES"} | tensor]}).encode()
+    headers = {"Inference-Header-Content-Length": str(len(text))}
+    answer = server.post("/v2/models/topslot/infer", content=text + binary, headers=headers)
+    assert (answer.status_code, list(answer.json())) == (400, ["error"])
