@@ -26,6 +26,8 @@ from harness import (
     start_load,
     topslot_server,
 )
+from topslot.server.metrics import Metrics
+from topslot.server.sampling import TIME_SHARE
 from topslot.versions.manifest import VOCABULARY
 from topslot.versions.store import ModelStore
 from workload import as_columns, bodies
@@ -246,7 +248,6 @@ def alerts():
 
 def metrics_cost():
     """The time that the request path spends counting, as a share of a whole request at full load."""
-    from topslot.server.sampling import TIME_SHARE
 
     metrics, started = Metrics(WORK), time.perf_counter()
     for _ in range(100_000):

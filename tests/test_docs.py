@@ -65,7 +65,11 @@ def test_http_examples(market, tmp_path):
     examples = list(map(json.loads, blocks("docs/http-api.md", "json")))
     with serving(tmp_path) as server:
         for request, answer in zip(examples[::2], examples[1::2], strict=True):
-            assert shape(server.post("/rank" if "ranked" in answer else "/score", json=request).json()) == shape(answer)
+            path = "/rank" if "ranked" in answer else "/explain" if "base_logit" in str(answer) else "/score"
+            assert shape(server.post(path, json=request).json()) == shape(answer)
+        (example,) = blocks("docs/inference-protocol.md", "python")
+        (tmp_path / "example.py").write_text(example.replace(":8000", f":{server.port}"))
+        assert sorted(runpy.run_path(str(tmp_path / "example.py"))["result"].as_numpy("position")) == [0, 1]
 
 
 def test_every_key_setting_and_method_is_documented(capsys):
