@@ -18,7 +18,6 @@ spec:
   template:
     metadata:
       labels: { app: topslot }
-      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "8000" }
     spec:
       enableServiceLinks: false  # a Service named topslot would otherwise set TOPSLOT_PORT
       automountServiceAccountToken: false

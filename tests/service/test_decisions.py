@@ -68,8 +68,13 @@ def test_format_2_still_reads():
     ranked, _, scored = decisions_in(FIXTURES / "decisions-2.jsonl.zst")
     first, second = ranked.response.ranked
     assert (first.id, second.id, ranked.bid_types) == (2, "a1", ["cpc", "cpm", "cpa", "cpc"])
-    assert (first.score, first.pcvr, second.price, second.propensity) == pytest.approx((0.4340267, 0.9866713, 40.1324, 0.9933333))
-    assert [(loser.id, loser.reason) for loser in ranked.response.dropped] == [("a3", "below_reserve"), ("a0", "no_slot")]
+    assert (first.score, first.pcvr, second.price, second.propensity) == pytest.approx(
+        (0.4340267, 0.9866713, 40.1324, 0.9933333)
+    )
+    assert [(loser.id, loser.reason) for loser in ranked.response.dropped] == [
+        ("a3", "below_reserve"),
+        ("a0", "no_slot"),
+    ]
     assert (ranked.split.unit, ranked.split.treated, ranked.response.model) == (97624182186676, True, "new")
     assert (scored.endpoint, scored.split.treated, scored.scores["pctr"][0]) == ("score", False, 0.040132403)
 
