@@ -117,6 +117,15 @@ def topslot_server(models, *options, core=0):
         yield url, process
 
 
+def workers_of(supervisor):
+    children = Path(f"/proc/{supervisor.pid}/task/{supervisor.pid}/children").read_text().split()
+    return [int(pid) for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+
+
+def megabytes(pid, kind, source="smaps_rollup"):
+    return int(re.search(rf"^{kind}:\s*(\d+)", Path(f"/proc/{pid}/{source}").read_text(), re.MULTILINE)[1]) // 1024
+
+
 def start_load(url, bodies, seconds, connections=8):
     """wrk on the second core, going round the bodies of a file."""
     (WORK / "bodies.lua").write_text(_LUA)

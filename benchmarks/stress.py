@@ -19,33 +19,20 @@ from harness import (
     free_port,
     in_turns,
     load,
+    megabytes,
     result_of,
     run_parts,
     running,
     show,
     start_load,
     topslot_server,
+    workers_of,
 )
 from topslot.server.metrics import Metrics
 from topslot.server.sampling import TIME_SHARE
 from topslot.versions.manifest import VOCABULARY
 from topslot.versions.store import ModelStore
 from workload import as_columns, bodies
-
-
-def workers_of(supervisor):
-    return Path(f"/proc/{supervisor.pid}/task/{supervisor.pid}/children").read_text().split()
-
-
-def megabytes(pid, kind="Pss"):
-    return (
-        next(
-            int(line.split()[1])
-            for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-            if line.startswith(kind + ":")
-        )
-        // 1024
-    )
 
 
 def footprint(supervisor):

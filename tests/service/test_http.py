@@ -202,5 +202,6 @@ def test_status_pages(server, trained):
     assert [server.get(path).status_code for path in ("/healthz", "/readyz", "/docs", "/score")] == [200, 200, 200, 405]
     assert server.client.head("/docs").status_code == 200
     assert "url: 'openapi.json'" in server.get("/docs").text  # relative, for a proxy's path prefix
+    assert all(name.isalpha() for name in server.get("/openapi.json").json()["components"]["schemas"])
     for endpoint in ("score", "rank", "explain"):
         assert server.post(f"/{endpoint}", json=server.example(endpoint)).status_code == 200

@@ -69,6 +69,12 @@ def test_health_and_metadata(client):
     assert (model["versions"], [tensor["name"] for tensor in model["outputs"]]) == ([VERSION], ["pctr", "pcvr"])
 
 
+def test_tritons_configuration(server):
+    with Client(server, "json").triton as triton:
+        inputs = triton.get_model_config("topslot", headers=KEY)["input"]
+    assert {"name": "price", "data_type": "TYPE_FP64", "dims": [-1], "optional": True} in inputs
+
+
 def test_scores_are_the_stored_ones(client):
     compression = "compression_algorithm" if client.module is tritonclient.grpc else "request_compression_algorithm"
     assert client.infer(FEATURES).as_numpy("pctr") == pytest.approx(SCORES, abs=1e-6)

@@ -1,4 +1,8 @@
+import fcntl
 import json
+import os
+import shutil
+import stat
 
 import onnx
 import pytest
@@ -55,6 +59,25 @@ def test_a_failed_write_leaves_nothing(models):
         assert len(ModelStore(models).versions()) == 1
         raise OSError("the disk is full")
     assert sorted(models.iterdir()) == before
+
+
+def test_every_lock_is_one_that_nfs_grants(models, monkeypatch):
+    flock, taken = fcntl.flock, set()
+
+    def as_on_nfs(descriptor, mode):
+        access = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+        taken.add((stat.S_ISREG(os.fstat(descriptor).st_mode), mode & ~fcntl.LOCK_NB, access))
+        flock(descriptor, mode)
+
+    monkeypatch.setattr(fcntl, "flock", as_on_nfs)
+    store = ModelStore(models)
+    (models / ".draft-abandoned").mkdir()
+    with store.draft() as (version, folder):
+        shutil.copytree(store.folder(), folder, dirs_exist_ok=True)
+        assert store.prune(keep=0) == [] and folder.exists()
+    Scorer.load(models, version)
+    assert store.prune(keep=0) == [version] and not list(models.glob(".draft*"))
+    assert taken == {(True, fcntl.LOCK_EX, os.O_RDWR), (True, fcntl.LOCK_SH, os.O_RDONLY)}
 
 
 def test_the_graph_has_the_bypass_input_and_no_paths(trained):

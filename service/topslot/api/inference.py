@@ -39,6 +39,19 @@ def model_metadata(manifest: Manifest, versions: list[str]) -> dict[str, Any]:
     return {"name": MODEL, "versions": versions, "platform": "onnx_onnxv1", "inputs": inputs, "outputs": outputs}
 
 
+def model_config(manifest: Manifest) -> dict[str, Any]:
+    """The same as Triton describes a model. Many of its clients read this first."""
+    metadata = model_metadata(manifest, [])
+
+    def described(tensor: dict[str, Any]) -> dict[str, Any]:
+        datatype = "STRING" if tensor["datatype"] == BYTES else tensor["datatype"]
+        return {"name": tensor["name"], "data_type": f"TYPE_{datatype}", "dims": tensor["shape"]}
+
+    features = zip(metadata["inputs"], manifest.encoder.features, strict=True)
+    inputs = [described(tensor) | {"optional": feature.optional} for tensor, feature in features]
+    return {"name": MODEL, "max_batch_size": 0, "input": inputs, "output": list(map(described, metadata["outputs"]))}
+
+
 def as_request(
     tensors: list[Tensor], parameters: Mapping[str, Any], request_id: str | None, features: Mapping[str, Feature]
 ) -> tuple[str, dict[str, Any]]:

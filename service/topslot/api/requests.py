@@ -106,7 +106,9 @@ def request_types(features: list[Feature], max_candidates: int) -> dict[str, Any
 
     def request(prefix: str, row_keys: list[Any], column_keys: list[Any], auction: dict[str, Any]) -> Any:
         row = _struct(f"{prefix}Candidate", [("id", Id), *_optional({"features": values}), *row_keys])
-        columns = _struct(f"{prefix}Columns", [("id", many(Id)), *_optional({"features": arrays}), *column_keys])
+        columns = _struct(
+            f"{prefix}CandidateColumns", [("id", many(Id)), *_optional({"features": arrays}), *column_keys]
+        )
         keys = [*_optional({"context": values}), ("candidates", many(row) | columns), *_optional(auction)]
         return _struct(f"{prefix}Request", keys)
 

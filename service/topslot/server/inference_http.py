@@ -71,6 +71,11 @@ def metadata_routes(watcher: ModelWatcher) -> APIRouter:
         arms = watcher.ready()
         return inference.model_metadata(arms.named(name, version).scorer.manifest, list(arms.engines))
 
+    @router.get("/models/{name}/config")
+    @router.get("/models/{name}/versions/{version}/config")
+    async def model_config(name: str, version: str | None = None) -> dict[str, Any]:
+        return inference.model_config(watcher.ready().named(name, version).scorer.manifest)
+
     return router
 
 
