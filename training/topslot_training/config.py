@@ -53,9 +53,8 @@ class Reading(Section):
     max_position: int = Field(200, ge=1, le=1000)
     skip_bad_rows: bool = False
     column_names: list[str] | None = None
-    skip_lines: int = Field(0, ge=0)
     separator: str | None = Field(None, pattern=r"^[\x01-\x09\x1f !#-~]$")
-    quoting: Literal["standard", "none"] | None = None
+    multiline: bool | None = None
     missing: list[str] = ["\\N"]
     decimal: Literal[".", ","] | None = None
     list_separator: str = Field("|", min_length=1)

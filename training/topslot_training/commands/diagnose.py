@@ -14,12 +14,15 @@ from topslot_training.data.encoding import fit_encoding
 from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.log import Log
 from topslot_training.data.reading.files import Sources
+from topslot_training.report.diagnosis import diagnosis
+from topslot_training.report.printing import printed_by
 from topslot_training.stats.curve.from_features import curve_from_features
 from topslot_training.stats.curve.measure import collect_evidence, decide, estimates
 
 _FEWEST_PAGES = 200
 
 
+@printed_by(diagnosis)
 def diagnose(
     logs: Sources,
     config: ConfigSource,

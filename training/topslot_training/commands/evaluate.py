@@ -22,11 +22,14 @@ from topslot_training.data.log import Log
 from topslot_training.data.reading.files import LogFile, Sources
 from topslot_training.data.scoring import config_of, score_rows
 from topslot_training.methods.conversion.propensity import Propensities
+from topslot_training.report.evaluation import evaluation
+from topslot_training.report.printing import printed_by
 from topslot_training.runtime.threads import in_parallel
 
 _DISPENSABLE = ("request", "time", "randomized", "conversion", "grade", "propensity", "weight", "impressions")
 
 
+@printed_by(evaluation)
 def evaluate(
     logs: Sources,
     models: str | Path,

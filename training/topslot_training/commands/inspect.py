@@ -143,7 +143,7 @@ def _repeats(files: list[LogFile], names: list[str] | None, what: str) -> list[F
 
     def hashed(index: int, file: LogFile) -> Any:
         for batch, numbers in numbered_batches(file, names):
-            columns = [values.as_json(batch[name]) for name in sorted(names or batch.columns)]
+            columns = {f"c{i}": values.as_json(batch[name]) for i, name in enumerate(sorted(names or batch.columns))}
             yield pl.DataFrame({"hash": pl.DataFrame(columns).hash_rows(), "row": numbers}).with_columns(file=index)
 
     frames = (frame for index, file in enumerate(files) for frame in hashed(index, file))

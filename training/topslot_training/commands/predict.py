@@ -1,49 +1,61 @@
 """`topslot predict`: the same rows in the same order, with their scores."""
 
-import os
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import overload
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
-from topslot.errors import ConfigError, LogError
+from topslot.errors import LogError
 from topslot.scorer import Scorer
+from topslot.types import Arrays
 from topslot_training.data.reading import values
 from topslot_training.data.reading.cells import BatchReader, Findings, numbered_batches
 from topslot_training.data.reading.files import LogFile, Sources, find_files
 from topslot_training.data.rows import feature_column
 from topslot_training.data.scoring import config_of, score_rows
+from topslot_training.data.writing import check_output, write_frames
 from topslot_training.runtime.progress import bar
 from topslot_training.runtime.threads import in_parallel
 
+Extra = Callable[[pl.DataFrame], Arrays]
+"""More columns for rows that have been read as a log's are."""
 
-def predict(rows: Sources, models: str | Path, out: str | Path, version: str | None = None) -> int:
-    """Write `out`, as CSV or Parquet by its ending, and return the number of rows. A failure leaves no file."""
-    out, files = Path(out), find_files(rows)
-    if out.suffix.lower() not in (".csv", ".parquet"):
-        raise ConfigError(f"{out} should end in .csv or .parquet")
-    if any(Path(file.path).resolve() == out.resolve() for file in files):
-        raise ConfigError(f"{out} is one of the files to read: choose another name")
-    predictor = _Predictor(Scorer.load(models, version), files, as_text=out.suffix.lower() == ".csv")
-    pending = out.with_name(f".{os.getpid()}-{out.name}")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        _write(predictor.frames(), pending)
-        pending.replace(out)
-    finally:
-        pending.unlink(missing_ok=True)
+
+@overload
+def predict(rows: Sources, models: str | Path, out: None = None, version: str | None = None) -> pl.DataFrame: ...
+@overload
+def predict(rows: Sources, models: str | Path, out: str | Path, version: str | None = None) -> int: ...
+def predict(
+    rows: Sources, models: str | Path, out: str | Path | None = None, version: str | None = None
+) -> pl.DataFrame | int:
+    """The rows with their scores, as a polars frame.
+
+    With `out`, write them there instead, as CSV or Parquet by its ending, and return how many there are.
+    """
+    return annotate(rows, Scorer.load(models, version), out)
+
+
+def annotate(
+    rows: Sources, scorer: Scorer, out: str | Path | None, added: Sequence[str] = (), extra: Extra | None = None
+) -> pl.DataFrame | int:
+    """As `predict`. `added` names the columns that `extra` makes."""
+    files = find_files(rows, config_of(scorer).reading)
+    predictor = _Predictor(scorer, files, added, extra)
+    if out is None:
+        return pl.concat(predictor.frames())
+    check_output(Path(out), [path for file in files for path in file.paths])
+    write_frames(predictor.frames(), Path(out))
     return predictor.rows
 
 
 class _Predictor:
-    def __init__(self, scorer: Scorer, files: list[LogFile], as_text: bool) -> None:
-        self._scorer, self._files, self._as_text, self.rows = scorer, files, as_text, 0
+    def __init__(self, scorer: Scorer, files: list[LogFile], added: Sequence[str], extra: Extra | None) -> None:
+        self._scorer, self._files, self._extra, self.rows = scorer, files, extra, 0
         self._config, self._features = config_of(scorer), scorer.manifest.encoder.features
         position = self._config.columns.position
         self._position = position if any(position in file.columns for file in files) else None
-        added = [*scorer.manifest.outputs, *(["position_pctr"] if self._position else [])]
+        added = [*scorer.manifest.outputs, *(["position_pctr"] if self._position else []), *added]
         for file in files:
             file.require([f.name for f in self._features] + ([self._position] if self._position else []))
             if taken := [name for name in added if name in file.columns]:
@@ -76,13 +88,13 @@ class _Predictor:
         rows = {feature_column(f.name): reader.feature(f) for f in self._features}
         if self._position:
             rows["position"] = reader.position(self._position, self._config.reading.max_position) + 1 - self._top
-        scores = score_rows(self._scorer, reader.settle(pl.DataFrame(rows), numbers, skip=False))
-        own = [
-            _fitted(batch.get_column(name, default=None), name, dtype, len(batch))
+        features = reader.settle(pl.DataFrame(rows), numbers, skip=False)
+        scores = score_rows(self._scorer, features) | (self._extra(features) if self._extra else {})
+        own = {
+            name: _fitted(batch.get_column(name, default=None), name, dtype, len(batch))
             for name, dtype in self._schema.items()
-        ]
-        own = [values.as_json(column) if self._as_text else column for column in own]
-        return pl.DataFrame([*own, *(pl.Series(name, found, nan_to_null=True) for name, found in scores.items())])
+        }
+        return pl.DataFrame(own | {name: pl.Series(found, nan_to_null=True) for name, found in scores.items()})
 
 
 def _common_schema(files: list[LogFile]) -> dict[str, pl.DataType]:
@@ -98,19 +110,3 @@ def _fitted(column: pl.Series | None, name: str, dtype: pl.DataType, size: int) 
     if column is None:
         return pl.repeat(None, size, dtype=dtype, eager=True).alias(name)
     return column if column.dtype == dtype else values.as_json(column).cast(dtype)
-
-
-def _write(frames: Iterator[pl.DataFrame], path: Path) -> None:
-    """Polars writes on its own threads and would wrap an error from `frames`, so that is kept aside."""
-    first, failures = next(frames), []
-
-    def source(*_: object) -> Iterator[pl.DataFrame]:
-        try:
-            yield from chain([first], frames)
-        except Exception as error:
-            failures.append(error)
-
-    scan = register_io_source(source, schema=first.schema)
-    scan.sink_csv(path) if path.suffix.lower() == ".csv" else scan.sink_parquet(path, compression="lz4")
-    if failures:
-        raise failures[0]

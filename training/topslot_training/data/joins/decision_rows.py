@@ -1,6 +1,7 @@
 """Decisions as an ordinary log: a row for each ad that was shown, with its features as the service was given them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -47,7 +48,7 @@ _OUTCOMES = {
 
 
 class DecisionRows(LogFile):
-    """Parked on disk, so that the requests are decoded once. `names` gives each added column its outcome.
+    """Parked on disk at first use, so that the requests are decoded once. `names` gives each added column its outcome.
 
     Each key of `_OWN` is a column with `decision:` before it. Features are text, which reads as the request did.
     """
@@ -58,14 +59,17 @@ class DecisionRows(LogFile):
         self, path: str, reading: Reading, decisions: Iterable[Decision], features: Sequence[str], names: dict[str, str]
     ) -> None:
         super().__init__(path, reading)
-        self._spill, self._schema = SpillFile(), pl.Schema(dict.fromkeys(features, pl.String()))
-        for index, frame in enumerate(_frames(decisions, names)):
-            self._spill.append(index, frame)
-            self._schema.update(frame.schema)
+        self._frames, self._features = _frames(decisions, names), features
 
-    @property
+    @cached_property
+    def _spill(self) -> SpillFile:
+        return SpillFile(self._frames)
+
+    @cached_property
     def schema(self) -> pl.Schema:
-        return self._schema
+        """A feature that no request gave is missing, as the service took it to be."""
+        found = {name: dtype for frame in self._spill for name, dtype in frame.schema.items()}
+        return pl.Schema(dict.fromkeys(self._features, pl.String()) | found)
 
     def read(self, names: Sequence[str], keep_empty: bool) -> Iterator[Batch]:
         for index, frame in enumerate(self._spill):

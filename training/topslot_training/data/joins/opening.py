@@ -95,7 +95,8 @@ def _join_decisions(paths: list[str], event_files: list[EventFile], config: Conf
     join, facts = join_events(keys, events, Rules(True, keys.impressions, clicks=True), timed=True)
     decisions, parts = Decisions(keys, join), _outcome_columns(config, events, facts, []) | {"click": columns.click}
     rows = DecisionRows(paths[0], config.reading, decisions, features, _added_columns(parts))
-    if absent := [name for name in (columns.ad, columns.query, columns.segment) if name and name not in rows.columns]:
+    units = [name for name in (columns.ad, columns.query, columns.segment) if name and name not in features]
+    if absent := [name for name in units if name not in rows.columns]:
         raise LogError(f"a decision log holds features only, so list `{absent[0]}` in features.categorical")
     parts |= decision_rows.PARTS | dict.fromkeys(["impressions", "weight", "propensity", "grade"])
     facts = replace(facts, counts=facts.counts | dict(+keys.counts))

@@ -51,7 +51,8 @@ class LogFile(ABC):
 
     @property
     def decimal_comma(self) -> bool:
-        return self.reading.decimal == ","
+        """Whether numbers that are written as text have a comma for their decimal mark."""
+        return False
 
     def place(self, number: int) -> str:
         return f"{self.path}, row {number}"

@@ -124,7 +124,7 @@ class BatchReader:
 
     def refuse_rounded_ids(self, name: str) -> None:
         if self._file.untyped and self._batch[name].dtype == pl.String:
-            rounded = self._batch[name].str.contains(_ROUNDED_ID).fill_null(False)
+            rounded = values.unnamed(self._batch[name]).str.contains(_ROUNDED_ID).fill_null(False)
             self.demand(~rounded, name, "a whole id: a spreadsheet has rounded it")
 
     def feature(self, feature: Feature) -> pl.Series:
@@ -148,7 +148,7 @@ class BatchReader:
 
     def _column(self, name: str) -> pl.Series:
         """The cells, with null for those that `reading.missing` lists and for those that are too large."""
-        column = self._batch[name]
+        column = values.unnamed(self._batch[name])
         if column.dtype == pl.Binary:
             column = values.as_json(column)
         if column.dtype != pl.String:
@@ -160,10 +160,11 @@ class BatchReader:
         return column.set(gaps.fill_null(False), None) if gaps.any() else column
 
     def _number(self, name: str) -> pl.Series:
-        return values.numbers(self._column(name), self._file.decimal_comma, grouped=bool(self._reading.decimal))
+        comma = self._file.decimal_comma
+        return values.numbers(self._column(name), comma, grouped=self._reading.decimal == ("," if comma else "."))
 
     def _is_null_word(self, name: str) -> pl.Series:
-        return self._batch[name].is_in(["NULL", "null"]).fill_null(False)
+        return values.unnamed(self._batch[name]).is_in(["NULL", "null"]).fill_null(False)
 
     def _respelled(self, name: str, text: pl.Series) -> pl.Series:
         joined = values.joined(text)

@@ -1,6 +1,7 @@
 """CSV and TSV. Every cell is read as text, so nothing is inferred, and every line is accounted for."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import polars as pl
@@ -10,7 +11,8 @@ from topslot_training.data.reading.header import Header, read_header
 from topslot_training.data.reading.lines import line_blocks
 from topslot_training.data.reading.quoting import Records, UnfinishedRecordError
 
-_DECIMAL_COMMA = r'(^|;)[" ]*-?[\d.]+,\d+([eE][-+]?\d+)?[" ]*(;|$)'
+_NUMBER = r"-?[\d.]+,\d+([eE][-+]?\d+)?"
+_DECIMAL_COMMA = rf'(^|[;\t|])[" ]*{_NUMBER}[" ]*([;\t|]|$)'
 
 
 class DelimitedFile(LogFile):
@@ -26,10 +28,17 @@ class DelimitedFile(LogFile):
 
     @cached_property
     def decimal_comma(self) -> bool:
-        """With semicolons, one number that has a decimal comma settles it for the whole file."""
-        if self.reading.decimal or self.header.separator != ";":
-            return self.reading.decimal == ","
-        return any(block["line"].str.contains(_DECIMAL_COMMA).any() for block in line_blocks(self.path))
+        """One number with a decimal comma settles it for the whole file, if that has semicolons or the config says so.
+
+        The config alone does not settle it for other files, since it also reads events, tables and later logs.
+        """
+        separator, decimal = self.header.separator, self.reading.decimal
+        if (decimal is None and separator != ";") or decimal == ".":
+            return False
+        if decimal == "," and separator == ";":
+            return True
+        pattern = f'"{_NUMBER}"' if separator == "," else _DECIMAL_COMMA
+        return any(block["line"].str.contains(pattern).any() for block in line_blocks(self.path))
 
     @property
     def lacks_header(self) -> bool:
@@ -60,7 +69,7 @@ class DelimitedFile(LogFile):
     def _records(self, keep_empty: bool) -> Iterator[pl.DataFrame]:
         """Well-formed records, each with the number of its first line."""
         header = self.header
-        records = Records(self.path, header.separator, len(header.names), self.reading.quoting)
+        records = Records(self.path, header.separator, len(header.names), self.reading.multiline)
         blocks = line_blocks(self.path)
         block = next(blocks, None)
         while block is not None:
@@ -68,7 +77,10 @@ class DelimitedFile(LogFile):
             if block["number"][0] <= header.first_row:
                 block = block.filter(pl.col("number") >= header.first_row)
                 block = block.with_columns(pl.col("line").str.strip_prefix("\ufeff"))
-            settled, unfinished = _settled(block, records, more=following is not None)
+            settled, unfinished, stray = _settled(block, records, more=following is not None)
+            if stray and header.separator == "\t" and '"' not in (header.line or "") and not records.bare:
+                records = replace(records, bare=True)  # its writer does not quote, so `"red shoes"` keeps its quotes
+                settled, unfinished, _ = _settled(block, records, more=False)
             if len(rows := settled.filter(self._is_row(settled["line"], keep_empty))):
                 yield rows
             block = None if following is None else pl.concat([unfinished, following])
@@ -82,14 +94,14 @@ class DelimitedFile(LogFile):
         return (lines.str.strip_chars_start(filler) != "") & lines.ne_missing(header.line)
 
 
-def _settled(block: pl.DataFrame, records: Records, more: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The block with its odd lines put in order, and the lines at its end that need the next block."""
+def _settled(block: pl.DataFrame, records: Records, more: bool) -> tuple[pl.DataFrame, pl.DataFrame, bool]:
+    """The block with its odd lines put in order, the last lines if they need the next block, and any stray quote."""
     odd = (~block["line"].str.contains(records.pattern)).arg_true().to_list()
     if not odd:
-        return block, block.clear()
+        return block, block.clear(), False
     lines, numbers = block["line"].to_list(), block["number"]
     kept: list[str | None] = list(lines)
-    done, end = 0, len(lines)
+    done, end, stray = 0, len(lines), False
     for index in odd:
         if index < done:
             continue
@@ -97,9 +109,11 @@ def _settled(block: pl.DataFrame, records: Records, more: bool) -> tuple[pl.Data
             kept[index] = None
             continue
         try:
-            record, count = records.settle(lines, index, numbers[index], more)
+            record = records.settle(lines, index, numbers[index], more)
         except UnfinishedRecordError:
             end = index
             break
-        kept[index : (done := index + count)] = [record, *[None] * (count - 1)]
-    return block.with_columns(line=pl.Series(kept, dtype=pl.String)).head(end).drop_nulls(), block.slice(end)
+        kept[index : (done := index + record.lines)] = [record.text, *[None] * (record.lines - 1)]
+        stray |= record.stray
+    settled = block.with_columns(line=pl.Series(kept, dtype=pl.String)).head(end).drop_nulls()
+    return settled, block.slice(end), stray

@@ -1,6 +1,7 @@
 """From what a user names, be it paths or frames, to the `LogFile`s that read it."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Protocol
@@ -54,9 +55,13 @@ def find_sources(sources: Sources) -> list[Source]:
 
 
 def open_sources(sources: Sequence[Source], reading: Reading) -> list[LogFile]:
-    """The files first, in their order, then the frames."""
-    files = [with_folders(_open(source, reading)) for source in sources if isinstance(source, str)]
-    return bundled(files) + [open_frame(source, reading) for source in sources if not isinstance(source, str)]
+    files: list[LogFile] = []
+    for are_paths, run in groupby(sources, lambda source: isinstance(source, str)):
+        if are_paths:
+            files += bundled([with_folders(_open(str(path), reading)) for path in run])
+        else:
+            files += [open_frame(frame, reading) for frame in run]
+    return files
 
 
 def _open(path: str, reading: Reading) -> LogFile:

@@ -33,25 +33,25 @@ class Header:
 
 def read_header(path: str, reading: Reading) -> Header:
     """`reading.column_names` applies to a file whose first line has as many fields, and holds none of those names."""
-    (number, line), *later = _top_lines(path, reading.skip_lines)
+    (number, line), *later = _top_lines(path)
     if "\0" in line or "\r" in line:
         raise LogError(f"{path} cannot be read: save it as UTF-8 text with LF or CRLF line endings")
-    given = reading.column_names or []
-    for separator in (reading.separator or _SEPARATORS) if given else "":
+    given, separators = reading.column_names or [], (reading.separator or "") + _SEPARATORS
+    for separator in separators if given else "":
         if len(cells := _cells(line, separator)) == len(given) and set(cells).isdisjoint(given):
             return Header(separator, given, None, number)
-    separator = reading.separator or _separator_of(line)
+    separator = _separator_of(line, separators)
     names = _cells(line, separator)
-    _refuse_title(path, number, names, later, reading)
+    _refuse_title(path, number, names, later, separators)
     return Header(separator, _told_apart(names), line, number + 1)
 
 
-def _top_lines(path: str, skipped: int) -> list[tuple[int, str]]:
+def _top_lines(path: str) -> list[tuple[int, str]]:
     """The first lines that hold more than separators, with their numbers."""
     found: list[tuple[int, str]] = []
     for block in line_blocks(path, _TOP_BYTES):
         for number, line in block.iter_rows():
-            if number > skipped and line.strip("\ufeff " + _SEPARATORS):
+            if line.strip("\ufeff " + _SEPARATORS):
                 found.append((number, line.removeprefix("\ufeff")))
             if len(found) == _TOP_LINES:
                 return found
@@ -60,8 +60,8 @@ def _top_lines(path: str, skipped: int) -> list[tuple[int, str]]:
     return found
 
 
-def _separator_of(line: str) -> str:
-    return max(_SEPARATORS, key=re.sub('"[^"]*"', "", line).count)
+def _separator_of(line: str, separators: str) -> str:
+    return max(separators, key=re.sub('"[^"]*"', "", line).count)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -72,9 +72,9 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _refuse_title(path: str, number: int, names: list[str], later: list[tuple[int, str]], reading: Reading) -> None:
+def _refuse_title(path: str, number: int, names: list[str], later: list[tuple[int, str]], separators: str) -> None:
     """A title fills few cells. Below it comes a wider line of distinct words, and then rows of that same width."""
-    rows = [(at, _cells(line, reading.separator or _separator_of(line))) for at, line in later]
+    rows = [(at, _cells(line, _separator_of(line, separators))) for at, line in later]
     width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0] if rows else 0
     filled = sum(map(bool, names))
     if len(names) == width and (filled > width / 2 or names[0] == ""):
@@ -85,7 +85,7 @@ def _refuse_title(path: str, number: int, names: list[str], later: list[tuple[in
             if not any(map(_VALUE.fullmatch, words)):
                 raise LogError(
                     f"{path}, line {number}: this looks like a title above the header, which is on line {at}. "
-                    f"Remove what is above the header, or set reading.skip_lines = {at - 1}"
+                    "Remove what is above the header"
                 )
             return
 

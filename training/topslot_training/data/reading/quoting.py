@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from topslot.errors import LogError
 
@@ -21,53 +22,63 @@ class UnfinishedRecordError(Exception):
     """A quote is still open where the block of lines ends."""
 
 
+class Record(NamedTuple):
+    text: str
+    """Well-formed, for a CSV parser."""
+    lines: int
+    stray: bool
+    """It had a quote that no writer which quotes would have left there."""
+
+
 @dataclass(frozen=True)
 class Records:
-    """The records of one file. `quoting` is the config's, if it gives one."""
+    """The records of one file."""
 
     path: str
     separator: str
     width: int
-    quoting: str | None
+    multiline: bool | None
+    """Whether a quoted cell may span lines, if the config says."""
+    bare: bool = False
+    """Every quote is text."""
 
     @cached_property
     def pattern(self) -> str:
         """A line that any CSV parser reads rightly, as a regular expression for polars."""
         separator = f"\\x{ord(self.separator):02x}"
         plain = f'[^"{separator}]*'
-        field = plain if self.quoting == "none" else f'(?:{plain}|"[^"]*(?:""[^"]*)*")'
+        field = plain if self.bare else f'(?:{plain}|"[^"]*(?:""[^"]*)*")'
         return f"^{field}(?:{separator}{field}){{{self.width - 1}}}$"
 
-    def settle(self, lines: list[str], start: int, number: int, more: bool) -> tuple[str, int]:
-        """The record that starts at `lines[start]`, well-formed, and how many lines it takes.
-
-        `number` is that line's in the file, and `more` says whether another block of lines follows.
-        """
-        bare = lines[start].split(self.separator)
-        for text, count in self._candidates(lines, start, more) if self.quoting != "none" else ():
+    def settle(self, lines: list[str], start: int, number: int, more: bool) -> Record:
+        """The record that starts at `lines[start]`, which is line `number`. If `more`, another block follows."""
+        line = lines[start]
+        for text, count in () if self.bare else self._candidates(lines, start, more):
             cells = self._cells(text)
             if cells is None or len(cells) != self.width:
                 continue
-            if count == 1 or self.quoting == "standard" or not self._look_like_rows(lines[start : start + count]):
-                return self._written(cells), count
+            if count == 1 or self.multiline or not self._look_like_rows(lines[start : start + count]):
+                return Record(self._written(cells), count, stray=text == line and '"' in self._unquoted(line))
             if self.separator != "\t":  # tab-separated exports seldom quote at all
                 raise LogError(
                     f"{self.path}, line {number}: a quote opens here and closes on line {number + count - 1}, but "
-                    'each of these lines looks like a row. Set reading.quoting = "none" if they are rows, '
-                    'or "standard" if they are one'
+                    "each of these lines looks like a row. Set reading.multiline = false if they are rows, "
+                    "or true if the quoting is right"
                 )
-        if len(bare) == self.width and self._quotes_are_text(lines[start]):
-            return self._written(bare if self.quoting == "none" else list(map(_unwrapped, bare))), 1
-        found = (self.quoting != "none" and self._cells(lines[start])) or bare
-        hint = ", and its quotes do not pair up" if lines[start].count('"') % 2 else ""
-        raise LogError(f"{self.path}, line {number}: {len(found)} fields where the header has {self.width}{hint}")
+        split, cells = line.split(self.separator), None if self.bare else self._cells(line)
+        if len(split) == self.width and (cells is None or self.separator == "\t"):
+            return Record(self._written(split if self.bare else list(map(_unwrapped, split))), 1, stray=True)
+        hint = ", and its quotes do not pair up" if line.count('"') % 2 else ""
+        raise LogError(
+            f"{self.path}, line {number}: {len(cells or split)} fields where the header has {self.width}{hint}"
+        )
 
     def _candidates(self, lines: list[str], start: int, more: bool) -> Iterator[tuple[str, int]]:
         """The line alone, then the lines up to where its quotes pair up; each as it is and without backslashes."""
         first = lines[start]
         yield first, 1
         yield _unescaped(first), 1
-        for spell in (str, _unescaped):
+        for spell in () if self.multiline is False else (str, _unescaped):
             quotes, size, end = spell(first).count('"'), len(first), start + 1
             while quotes % 2 and size < _LONGEST_RECORD and end < len(lines):
                 quotes, size, end = quotes + spell(lines[end]).count('"'), size + len(lines[end]) + 1, end + 1
@@ -96,9 +107,8 @@ class Records:
         whole = [line.count(self.separator) >= self.width - 1 for line in lines if line.strip()]
         return self.width > 1 and whole[0] and whole[-1] and sum(whole) > 0.9 * len(whole)
 
-    def _quotes_are_text(self, line: str) -> bool:
-        """In a CSV, a line whose quotes are in order and which lacks a field is short, however it splits."""
-        return self.quoting == "none" or (not self.quoting and (self.separator == "\t" or self._cells(line) is None))
+    def _unquoted(self, record: str) -> str:
+        return "".join(found[2] or "" for found in self._field.finditer(record))
 
     def _written(self, cells: list[str]) -> str:
         return self.separator.join('"' + cell.replace('"', '""') + '"' if cell else "" for cell in cells)

@@ -4,6 +4,7 @@ Each reader gives null for what it cannot read; `is_blank` tells that apart from
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -18,12 +19,16 @@ ONE_GROUP = r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$"
 """1.298: among decimal commas, its point may separate thousands."""
 
 _tokens = msgspec.json.Decoder(list[str | int | float | bool | None]).decode
-_floats = msgspec.json.Decoder(list[float]).decode
+
+
+def unnamed(column: pl.Series) -> pl.Series:
+    """polars takes a name such as `^a.*$` or `*` for a pattern, even in the methods of a series."""
+    return column.alias("cell")
 
 
 def is_blank(column: pl.Series) -> pl.Series:
     """Missing, by the rules for a column of numbers."""
-    if column.dtype.is_float():
+    if (column := unnamed(column)).dtype.is_float():
         return column.fill_nan(None).is_null()
     if column.dtype.is_nested() or column.dtype.is_numeric() or column.dtype.is_temporal():
         return column.is_null()
@@ -32,7 +37,7 @@ def is_blank(column: pl.Series) -> pl.Series:
 
 def texts(column: pl.Series) -> pl.Series:
     """Categories, spelled as `topslot.features.text.text_of` spells them."""
-    if column.dtype.is_float():
+    if (column := unnamed(column)).dtype.is_float():
         distinct = column.drop_nulls().unique()
         spelled = [text_of(value) for value in distinct.to_numpy()]
         return column.replace_strict(distinct, spelled, default="", return_dtype=pl.String)
@@ -70,7 +75,7 @@ def numbers(column: pl.Series, decimal_comma: bool = False, grouped: bool = Fals
     True and false are 1 and 0, unless they stand among other numbers, where a word is a mistake.
     """
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-        return column.cast(pl.Float64).fill_nan(None)
+        return unnamed(column).cast(pl.Float64).fill_nan(None)
     text = texts(column)
     if decimal_comma and not grouped:
         text = text.set(text.str.contains(ONE_GROUP).fill_null(False), "?")
@@ -106,23 +111,28 @@ def lists(column: pl.Series, separator: str = "|") -> pl.Series:
         return found
     arrays = text.zip_with(bracketed, pl.Series(["[]"]))
     arrays = arrays.str.replace_all("'", '"').zip_with(arrays.str.contains(_PYTHON_LIST), arrays)
-    decoded = _decoded(arrays, pl.String(), lambda array: list(map(text_of, _tokens(array))))
-    return with_tokens(decoded, texts).zip_with(bracketed, found)
+    return with_tokens(_decoded(arrays), texts).zip_with(bracketed, found)
 
 
 def vectors(column: pl.Series) -> pl.Series:
-    """Lists of finite floats, from a list column or a JSON array. A gap stays null, and so does an empty list."""
+    """Lists of finite floats, from a list column or from numbers in text. A gap or an empty list is null."""
     if column.dtype in (pl.List, pl.Array):
         rows = column.arr.to_list() if column.dtype == pl.Array else column
         if (inner := rows.explode().dtype).is_nested() or inner == pl.Boolean:
             return pl.Series(dtype=pl.List(pl.Float32)).clear(len(rows))
-        found = rows.cast(pl.List(pl.Float32), strict=False)
     else:
-        text = texts(column)
-        is_array = text.str.contains(r"^\s*\[[-+\d.eE,\s]*\]\s*$").fill_null(False)
-        found = _decoded(text.set(~is_array, None), pl.Float64(), _floats).cast(pl.List(pl.Float32))
+        rows = _split_numbers(texts(column).str.strip_chars("[]{}() \r\n"))
+    found = rows.cast(pl.List(pl.Float32), strict=False)
     whole = found.list.eval(pl.element().is_finite().fill_null(False)).list.all() & (found.list.len() > 0)
-    return found if whole.all() else pl.select(pl.when(whole).then(found)).to_series()
+    return found if whole.all(ignore_nulls=False) else pl.select(pl.when(whole).then(found)).to_series()
+
+
+def _split_numbers(text: pl.Series) -> pl.Series:
+    """At commas, as JSON has them; at bars; or at white space, as NumPy prints them."""
+    for separator in "|,":
+        if text.str.contains(separator, literal=True).any():
+            return with_tokens(text.str.split(separator), lambda tokens: tokens.str.strip_chars())
+    return text.str.extract_all(r"\S+")
 
 
 def with_tokens(rows: pl.Series, change: Callable[[pl.Series], pl.Series]) -> pl.Series:
@@ -130,30 +140,28 @@ def with_tokens(rows: pl.Series, change: Callable[[pl.Series], pl.Series]) -> pl
     return rows.list.eval(pl.element().map_batches(change, pl.String, is_elementwise=True))
 
 
-def _decoded(arrays: pl.Series, inner: pl.DataType, decode: Callable[[str], Sequence[Any]]) -> pl.Series:
+def _decoded(arrays: pl.Series) -> pl.Series:
     """Flat JSON arrays: all at once if polars can, or else one by one, with null for each bad one."""
+    if not arrays.str.contains(r"(?s)\{|\[.*\[").any():  # deep nesting would crash polars
+        with suppress(pl.exceptions.PolarsError):
+            return arrays.str.json_decode(pl.List(pl.String))
+    return pl.Series(list(map(_decoded_one, arrays)), dtype=pl.List(pl.String))
 
-    def one(array: str | None) -> Sequence[Any] | None:
-        try:
-            return None if array is None else decode(array)
-        except msgspec.DecodeError:
-            return None
 
-    if not arrays.str.contains(r"\{|\[.*\[|\n").any():
-        try:
-            return arrays.str.json_decode(pl.List(inner))
-        except pl.exceptions.PolarsError:
-            pass
-    return pl.Series(list(map(one, arrays)), dtype=pl.List(inner))
+def _decoded_one(array: str) -> list[str] | None:
+    try:
+        return list(map(text_of, _tokens(array)))
+    except msgspec.DecodeError:
+        return None
 
 
 def as_json(column: pl.Series) -> pl.Series:
     """What a CSV cannot hold, as text: lists and objects as JSON, bytes as their text, durations by ISO 8601."""
-    if column.dtype == pl.Binary:
+    if (column := unnamed(column)).dtype == pl.Binary:
         try:
             return column.cast(pl.String)
         except pl.exceptions.ComputeError:
-            return pl.Series(column.name, list(map(_text_or_hex, column)), pl.String)
+            return pl.Series(list(map(_text_or_hex, column)), dtype=pl.String)
     if column.dtype == pl.Duration:
         return column.dt.to_string()
     if not column.dtype.is_nested():
@@ -161,7 +169,7 @@ def as_json(column: pl.Series) -> pl.Series:
     if column.dtype == pl.List(pl.Binary):
         column = with_tokens(column, as_json)
     text = pl.DataFrame({"v": column}).to_struct().struct.json_encode()
-    return text.str.strip_prefix('{"v":').str.strip_suffix("}").set(column.is_null(), None).alias(column.name)
+    return text.str.strip_prefix('{"v":').str.strip_suffix("}").set(column.is_null(), None)
 
 
 def _text_or_hex(value: bytes | None) -> str | None:
