@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from topslot_training.stats.curve.measure import collect_evidence, decide
 
 from harness import HERE, WORK, peer_bin, run_parts, show, timed
 from inprocess import read
@@ -18,7 +19,6 @@ from topslot_training.simulation.users import make_users
 from topslot_training.stats.click_models import CLICK_MODELS
 from topslot_training.stats.click_models.fitting import PageSet, fit
 from topslot_training.stats.click_models.pages import Pages, Relevance
-from topslot_training.stats.curve.measure import collect_evidence, decide
 
 MARKET = parse_config(tomllib.loads(CONFIG), "")
 DOCUMENTS = 50_000

@@ -5,12 +5,12 @@ import io
 import tempfile
 
 import torch
+from topslot_training.session import Session
 
 from topslot_training.data.log import Log
 from topslot_training.data.reading.files import find_files
 from topslot_training.model.outcome import Servable
 from topslot_training.release.export import torch_outputs
-from topslot_training.session import Session
 
 
 def read(frame, config):

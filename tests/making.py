@@ -18,11 +18,15 @@ import torch
 
 from topslot.decisions.reader import DecisionReader, lines_of
 from topslot_training.config import parse_config
-from topslot_training.data.log import Log
+from topslot_training.data import loading
+from topslot_training.data.joins.opening import OpenedLog
 from topslot_training.data.reading.files import find_files
+from topslot_training.methods.click.finishing import finish, fit_clicks
+from topslot_training.methods.prepared import prepare
+from topslot_training.methods.training import new_trainer
 from topslot_training.model.outcome import Servable
 from topslot_training.release.export import torch_outputs
-from topslot_training.session import Session
+from topslot_training.release.intake import take_in
 from topslot_training.simulation.feedback import CONFIG
 
 TOPSLOT = [sys.executable, "-m", "topslot"]
@@ -32,7 +36,9 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 def config_of(columns=None, **features):
     sections = {
-        name: features.pop(name) for name in ("training", "reading", "conversion", "network") if name in features
+        name: features.pop(name)
+        for name in ("training", "reading", "conversion", "network", "tables")
+        if name in features
     }
     return parse_config({"columns": {"click": "click", **(columns or {})}, "features": features, **sections}, "test")
 
@@ -59,26 +65,27 @@ def rate(ad):
 SHUFFLED_COLUMNS = {name: name for name in ("request", "time", "ad", "position")}
 
 
-def read_log(source, config):
+def read_log(source, config, **options):
     """`source` is a path or a frame."""
-    return Log(find_files(source, config.reading), config)
+    return loading.read_log(find_files(source, config.reading), config, **options)
 
 
-def session_of(source, config, seed=0):
-    return Session(read_log(source, config), seed, torch.device("cpu"))
+def prepared(source, config, seed=0):
+    """What `train` has before a method runs: the prepared data, a trainer, and the checked rows."""
+    intake = take_in(OpenedLog(find_files(source, config.reading), config))
+    data = prepare(intake.log, intake.history)
+    return data, new_trainer(data, seed, torch.device("cpu")), intake
 
 
 def fitted(source, config, method="adversarial", seed=0):
-    """A session, and a function from a frame of features to pctr. It skips the export, which is slow."""
-    session = session_of(source, config, seed)
-    fit, _ = session.fit_clicks(method)
-    session.finish(fit)
-    return session, lambda rows: outputs_of(session, Servable(fit.network), rows)["pctr"]
+    """The prepared data, and a function from a frame of features to pctr. It skips the export, which is slow."""
+    data, trainer, _ = prepared(source, config, seed)
+    model = Servable(finish(data, trainer, fit_clicks(data, trainer, method)[0]).network)
+    return data, lambda rows: outputs_of(data, model, rows)["pctr"]
 
 
-def outputs_of(session, model, rows):
-    encoder = session.job.encoding.encoder
-    inputs = encoder.encode({f.name: list(rows[f.name]) for f in encoder.schema.features})
+def outputs_of(data, model, rows):
+    inputs = data.encoding.encoder.encode({f.name: list(rows[f.name]) for f in data.schema.features})
     return torch_outputs(model, inputs | {"position_ctr": model.click.bypass.table[0, :1]})
 
 

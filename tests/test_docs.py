@@ -12,7 +12,7 @@ from making import config_of, serving
 from topslot.cli import build_app, main
 from topslot.settings import Settings
 from topslot_training import train
-from topslot_training.config import Config, parse_config
+from topslot_training.config import Config, Table, parse_config
 from topslot_training.methods.click.table import METHODS
 from topslot_training.methods.conversion.table import CONVERSION_METHODS
 
@@ -74,7 +74,8 @@ def test_http_examples(market, tmp_path):
 
 def test_every_key_setting_and_method_is_documented(capsys):
     assert parse_config(tomllib.loads(blocks("docs/config.md", "toml")[0]), "the example").features.lists
-    keys = [key for section in Config.model_fields.values() for key in section.annotation.model_fields]
+    sections = [Table if name == "tables" else field.annotation for name, field in Config.model_fields.items()]
+    keys = [key for section in sections for key in section.model_fields]
     options = ["--" + setting.name.replace("_", "-") for setting in fields(Settings)]
     for page, names in (("config", keys), ("operations", options), ("methods", [*METHODS, *CONVERSION_METHODS])):
         assert [name for name in names if f"`{name}`" not in (ROOT / f"docs/{page}.md").read_text()] == []

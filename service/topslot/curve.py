@@ -2,12 +2,16 @@
 
 from typing import Literal
 
-from topslot.types import Record
+import numpy as np
+
+from topslot.types import Floats, Record
 
 Source = Literal["randomized", "movement", "pooled", "features", "none"]
 
 
 class CurvePoint(Record):
+    """One position's examination, with its 95% interval."""
+
     position: int
     examination: float
     low: float
@@ -15,6 +19,8 @@ class CurvePoint(Record):
 
 
 class Curve(Record):
+    """Examination by position, and where it came from."""
+
     identifiable: bool
     source: Source
     positions: list[CurvePoint]
@@ -23,7 +29,12 @@ class Curve(Record):
     segment: str | None = None
     """The context feature by which attention differs, if it really does."""
     segments: dict[str, list[CurvePoint]] = {}
+    """Each has as many points as that segment has slots."""
 
     def table(self) -> list[list[float]]:
         """Examination by position: overall, then for each segment."""
         return [[p.examination for p in points] for points in (self.positions, *self.segments.values())]
+
+    def matrix(self) -> Floats:
+        """`table` as [segment, slot], with NaN for the slots that a segment does not have."""
+        return np.array([row + [np.nan] * (len(self.positions) - len(row)) for row in self.table()])

@@ -9,13 +9,13 @@ The model is only ever scored, so this holds for every network and format.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from topslot.features.encoder import Columns
-from topslot.features.schema import Feature
+from topslot.features.parsed import Parsed, concatenate
 from topslot.types import Arrays, Floats, Ints
 
 if TYPE_CHECKING:
@@ -43,14 +43,14 @@ def reference_columns(scorer: "Scorer") -> Columns:
 
 def explain(scorer: "Scorer", columns: Columns, size: int) -> Arrays:
     """The scores of `size` rows as `Scorer.arrange` gives them, then `base_logit` and each feature's contribution."""
-    features, references = scorer.manifest.encoder.features, reference_columns(scorer)
-    outputs = scorer.run(scorer.encoder.encode(columns), size)
-    pools = {f.name: _pool(f, references[f.name], columns.get(f.name, ()), size) for f in features}
+    encoder = scorer.encoder
+    typical, own = (encoder.complete(given) for given in (reference_columns(scorer), columns))
+    outputs = scorer.run(encoder.assemble(own) if size else {}, size)
+    pools = {f.name: _pool(typical[f.name], own.get(f.name), size) for f in encoder.schema.features}
 
     def pctr_of(sources: Ints) -> Floats:
-        mixed = {name: pool[picks] for (name, pool), picks in zip(pools.items(), sources, strict=True)}
-        mixed = {name: values.tolist() if values.dtype == object else values for name, values in mixed.items()}
-        return scorer.run(scorer.encoder.encode(mixed), sources.shape[1])["pctr"]
+        mixed = {name: pool.take(picks) for (name, pool), picks in zip(pools.items(), sources, strict=True)}
+        return scorer.run(encoder.assemble(mixed), sources.shape[1])["pctr"]
 
     return outputs | contributions(list(pools), outputs["pctr"], pctr_of)
 
@@ -98,10 +98,9 @@ def _walks(features: int) -> _Walks:
     return _Walks(turns, swapped, np.arange(REFERENCES).repeat(2 * len(stops)))
 
 
-def _pool(feature: Feature, typical: list[Any], own: Any, size: int) -> NDArray[Any]:
+def _pool(typical: Parsed, own: Parsed | None, size: int) -> Parsed:
     """One feature's typical values, then its value in each row. A context's one value stands for every row."""
-    values = [*typical, *(own if len(own) == size else list(own) * size)]
-    return np.array(values, np.float64) if feature.kind == "numeric" else np.fromiter(values, object, len(values))
+    return typical if own is None else concatenate([typical, own.take(np.arange(size) % own.rows)])
 
 
 def logit_of(probability: Floats) -> Floats:

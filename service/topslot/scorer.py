@@ -13,10 +13,9 @@ from topslot.errors import RequestError, VersionError
 from topslot.explanation import explain
 from topslot.features.encoder import Columns, Encoder
 from topslot.features.schema import Feature
-from topslot.features.vocabulary import Vocabulary
 from topslot.types import Arrays, Floats, Ints
 from topslot.versions.locks import held
-from topslot.versions.manifest import GRAPH, VOCABULARY, read_manifest, verify_files
+from topslot.versions.manifest import GRAPH, read_manifest, verify_files
 from topslot.versions.store import ModelStore
 
 TOLERANCE = 1e-5
@@ -45,6 +44,8 @@ def fill_in(feature: Feature, context: Mapping[str, Any], copies: int) -> Any:
 
 
 class Scorer:
+    """Scores candidates with one version. It is safe to share between threads."""
+
     def __init__(self, folder: str | Path) -> None:
         """Open one version's folder, check its files and rescore its probe rows."""
         folder = Path(folder)
@@ -54,7 +55,7 @@ class Scorer:
         weakref.finalize(self, hold.close)
         verify_files(folder, manifest)
         self.version = manifest.version
-        self.encoder = Encoder(manifest.encoder, Vocabulary.load(folder / VOCABULARY))
+        self.encoder = Encoder.load(folder, manifest.encoder)
         try:
             self._session = open_graph(folder / GRAPH)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
@@ -65,7 +66,7 @@ class Scorer:
         self._shared = {f.name: f for f in manifest.encoder.features if f.context}
         self._own = {f.name: f for f in manifest.encoder.features if not f.context}
         self._curves = manifest.curve.table()
-        self._attention = np.array(self._curves)
+        self._attention = manifest.curve.matrix()
         self._segments = self._find_segments()
         self.positions_need_inputs = bool(self._segments) or not manifest.held
         """Otherwise one curve turns any pctr into the probability at a position."""
@@ -126,7 +127,7 @@ class Scorer:
         return self._curves[int(self._segment_of(inputs)[0]) if self._segments and inputs else 0]
 
     def at_positions(self, inputs: Arrays, pctr: Floats, positions: Ints) -> Floats:
-        """The click probability of each row at its position, counted from 1; NaN below the last known slot."""
+        """The click probability of each row at its position, counted from 1; NaN below its curve's last slot."""
         slots = np.minimum(positions, len(self._position_ctrs)) - 1
         if self.manifest.held:
             segments = self._segment_of(inputs) if self._segments and inputs else 0
@@ -140,8 +141,7 @@ class Scorer:
         curve = self.manifest.curve
         if curve.segment is None:
             return None
-        column = self.manifest.encoder.select("categorical", context=True)
-        index = [f.name for f in column].index(curve.segment)
+        index = [f.name for f in self.manifest.encoder.of_form("id", context=True)].index(curve.segment)
         rows = {name: values[:1] * len(curve.segments) for name, values in self.manifest.probe.columns.items()}
         return index, self.encoder.encode(rows | {curve.segment: list(curve.segments)})["context_ids"][:, index]
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from topslot.cpus import cpu_limit
-from topslot.features.encoder import Scaler
+from topslot.features.scaling import Scaler
 from topslot.features.schema import Feature, Scaling
 from topslot.features.text import as_in_csv, fingerprints, join, polynomial_hashes
 from topslot.features.vocabulary import Vocabulary
@@ -29,7 +29,7 @@ def test_a_hash_does_not_depend_on_blocks():
 
 def test_a_category_is_its_text():
     keys = fingerprints(join([7, 7.0, "7", "007", 2**63 + 1, 2**63 + 2, None, "", "NA", True, "true", "a\0b"]))
-    assert np.unique(keys, return_inverse=True)[1].size == 12
+    assert len(keys) == 12  # the separator inside the last value does not split it
     assert keys[0] == keys[1] == keys[2] and keys[6] == keys[7] and keys[9] == keys[10]
     assert len(set(keys.tolist())) == 8
 
@@ -51,7 +51,7 @@ def test_numbers_are_clipped_scaled_and_flagged():
     scaling = Scaling(low=-1, high=3, centre=1, width=2, mean=0.5, deviation=2)
     scale = Scaler([Feature(name="x", kind="numeric", optional=True, scaling=scaling)])
     top = (np.arcsinh(1) - 0.5) / 2
-    np.testing.assert_allclose(scale({"x": [1, 1e300, None]})[0], [[-0.25, 0], [top, 0], [0, 1]], atol=1e-7)
+    np.testing.assert_allclose(scale([np.array([1, 1e300, np.nan])]).T, [[-0.25, 0], [top, 0], [0, 1]], atol=1e-7)
 
 
 @pytest.mark.parametrize(

@@ -6,16 +6,18 @@ import polars as pl
 import pytest
 import torch
 
-from making import SHUFFLED_COLUMNS, config_of, outputs_of, session_of, shuffled_log
+from making import SHUFFLED_COLUMNS, config_of, outputs_of, prepared, shuffled_log
+from topslot_training.methods.click.finishing import fit_clicks
 from topslot_training.methods.conversion import estimators
 from topslot_training.methods.conversion.esmm import entire_space_losses
 from topslot_training.methods.conversion.estimators import Errors
 from topslot_training.methods.conversion.joint import joint_losses
+from topslot_training.methods.conversion.outcomes import OutcomeData
 from topslot_training.methods.conversion.propensity import Propensities, naive_bayes
 from topslot_training.methods.conversion.table import CONVERSION_METHODS
-from topslot_training.methods.conversion.task import Task, cross_entropy
 from topslot_training.methods.conversion.tri_training import agreed_loss
 from topslot_training.model.outcome import Servable
+from topslot_training.stats.losses import log_loss
 
 ERROR, GUESS = torch.tensor([0.2, 1.0, 0.5]).double(), torch.tensor([0.4, 0.3, 0.9]).double()
 CHANCE, WRONG_CHANCE = torch.tensor([0.8, 0.1, 0.4]).double(), torch.tensor([0.5, 0.5, 0.5]).double()
@@ -37,7 +39,7 @@ def test_what_is_unbiased():
     assert moments(estimators.doubly_robust, ERROR, WRONG_CHANCE)[0] == truth
     assert moments(estimators.eib, ERROR)[0] == truth
     assert moments(estimators.doubly_robust, GUESS, WRONG_CHANCE)[0] != truth
-    assert moments(estimators.naive)[0] != truth
+    assert moments(lambda rows: rows.mean(rows.error, among=rows.observed))[0] != truth
 
 
 def test_the_mrdr_objective_is_the_variance_of_dr():
@@ -47,8 +49,8 @@ def test_the_mrdr_objective_is_the_variance_of_dr():
 def test_dr_has_its_own_gradient():
     logit, seen = torch.zeros(3, requires_grad=True), torch.tensor([1.0, 0, 0])
     rows = Errors(
-        cross_entropy(logit, seen),
-        cross_entropy(logit, torch.full((3,), 0.2)),
+        log_loss(seen, logit.sigmoid()),
+        log_loss(torch.full((3,), 0.2), logit.sigmoid()),
         seen,
         torch.full((3,), 0.5),
         torch.ones(3),
@@ -62,10 +64,11 @@ def test_dr_has_its_own_gradient():
 
 def test_the_other_losses_by_hand():
     logit, seen, outcome = torch.zeros(2), torch.tensor([1.0, 0]), torch.tensor([1.0, 0])
-    assert (-joint_losses(logit, torch.tensor([[0.1, 0.3]] * 2), seen, outcome)).exp().tolist() == pytest.approx(
-        [0.15, 0.8]
-    )
-    assert (-entire_space_losses(torch.full((2,), 0.2), logit, seen, outcome)).exp().tolist() == pytest.approx(
+    rate, seen_if = logit.sigmoid(), torch.tensor([[0.1, 0.3]] * 2)
+    assert (-joint_losses(rate, seen_if, seen, outcome, torch.ones(2))).exp().tolist() == pytest.approx([0.15, 0.8])
+    half_mature = joint_losses(rate, seen_if, torch.ones(2), outcome, torch.full((2,), 0.5))
+    assert (-half_mature).exp().tolist() == pytest.approx([0.075, 0.05 + 0.075])
+    assert (-entire_space_losses(torch.full((2,), 0.2), rate, seen, outcome)).exp().tolist() == pytest.approx(
         [0.1, 0.9]
     )
     assert agreed_loss([logit, logit], [logit, logit], torch.ones(2)).item() == pytest.approx(2 * np.log(2))
@@ -88,45 +91,46 @@ def cvr(ad):
 
 
 def log_with_conversions():
-    frame = shuffled_log(6000)
-    return frame.with_columns(
-        bought=pl.col("click") * (np.random.default_rng(5).random(len(frame)) < cvr(frame["ad"].to_numpy()))
+    """Over 100 hours, with delays whose median is 20 hours: about two in five orders are still to come."""
+    frame, random = (
+        shuffled_log(8000).with_columns(time=1_700_000_000 + 45 * pl.col("request")),
+        np.random.default_rng(5),
     )
+    ever = pl.col("click") * (random.random(len(frame)) < cvr(frame["ad"].to_numpy()))
+    frame = frame.with_columns(ever=ever, bought_at=pl.col("time") + 20 * 3600 * random.lognormal(0, 0.8, len(frame)))
+    return frame.with_columns(bought=pl.col("ever") * (pl.col("bought_at") <= pl.col("time").max()))
 
 
-def task_of(frame, column="conversion", **conversion):
-    config = config_of(
-        SHUFFLED_COLUMNS | {column: "bought"}, categorical=["ad"], training={"epochs": 1}, conversion=conversion
-    )
-    session = session_of(frame, config)
-    return session, Task(
-        session.job, session.fit_clicks("adversarial")[0].network, range(session.job.log.part_count + 1)
-    )
+def outcomes_of(frame, columns, **conversion):
+    config = config_of(SHUFFLED_COLUMNS | columns, categorical=["ad"], training={"epochs": 1}, conversion=conversion)
+    data, trainer, intake = prepared(frame, config)
+    network = fit_clicks(data, trainer, "adversarial")[0].network
+    return OutcomeData.of(data, trainer, network, intake.clicks, intake.until)
 
 
-def served(session, task, method):
-    return outputs_of(session, Servable(task.click, session.fit_outcomes(task, method), task.grades), ADS)
+def served(outcomes, method):
+    return outputs_of(outcomes.data, Servable(outcomes.click, outcomes.towers(method)), ADS)
 
 
 @pytest.fixture(scope="module")
-def prepared():
-    return task_of(log_with_conversions())
+def delayed():
+    return outcomes_of(log_with_conversions(), {"conversion": "bought", "conversion_time": "bought_at"})
 
 
 @pytest.mark.parametrize("method", CONVERSION_METHODS)
-def test_every_method_learns_the_rate_and_leaves_pctr_alone(prepared, method):
-    session, task = prepared
-    before, outputs = outputs_of(session, Servable(task.click), ADS), served(session, task, method)
+def test_every_method_learns_the_final_rate_despite_the_delay_and_leaves_pctr_alone(delayed, method):
+    before, outputs = outputs_of(delayed.data, Servable(delayed.click), ADS), served(delayed, method)
     assert np.abs(outputs["pcvr"] - cvr(ADS["ad"])).mean() < 0.07
+    assert outputs["pcvr"].mean() == pytest.approx(0.3, abs=0.05)
     assert outputs["pctr"].tolist() == before["pctr"].tolist()
 
 
 @pytest.mark.parametrize("method", CONVERSION_METHODS)
-def test_every_method_survives_a_batch_with_no_clicks(prepared, method):
-    session, task = prepared
-    batch = task.rows.batches(0, 64, np.random.default_rng(0), session.job.device)[0]
+def test_every_method_survives_a_batch_with_no_clicks(delayed, method):
+    problem = delayed.problem(held_out=True)
+    batch = problem.rows().batches(0, 64, np.random.default_rng(0), torch.device("cpu"))[0]
     batch = replace(batch, label=batch.label * 0, outcome=batch.outcome * 0)
-    for stage in CONVERSION_METHODS[method](task):
+    for stage in CONVERSION_METHODS[method](problem):
         for step in stage.steps:
             step.module.train()
             step.take(batch, 1000, None)
@@ -134,16 +138,39 @@ def test_every_method_survives_a_batch_with_no_clicks(prepared, method):
 
 
 def test_a_grade_has_a_name_of_its_own():
-    frame = log_with_conversions().with_columns(bought=pl.when(pl.col("click") > 0).then(1 + 4 * pl.col("bought")))
-    outputs = served(*task_of(frame, "grade"), "ips")
+    frame = log_with_conversions().with_columns(stars=pl.when(pl.col("click") > 0).then(1 + 4 * pl.col("ever")))
+    outputs = served(outcomes_of(frame, {"grade": "stars"}), "ips")
     assert list(outputs) == ["pctr", "expected_grade"]
     assert outputs["expected_grade"].mean() == pytest.approx(1 + 4 * 0.3, abs=0.15)
 
 
+def test_a_window_counts_only_the_conversions_within_it():
+    columns = {"conversion": "bought", "conversion_time": "bought_at"}
+    outcomes = outcomes_of(log_with_conversions(), columns, window_hours=20.0)
+    assert served(outcomes, "naive")["pcvr"].mean() == pytest.approx(0.15, abs=0.025)
+
+
+def test_without_times_the_fall_towards_the_end_is_corrected_and_a_level_rate_is_not():
+    assert served(outcomes_of(log_with_conversions(), {"conversion": "bought"}), "naive")[
+        "pcvr"
+    ].mean() == pytest.approx(0.3, abs=0.05)
+    assert outcomes_of(log_with_conversions(), {"conversion": "ever"}).delay is None
+
+
 def test_recent_clicks_are_not_failures_and_strays_are_counted():
     late = pl.col("time") > pl.col("time").max() - 50 * 3600
-    frame = log_with_conversions().with_columns(bought=pl.when(late).then(0).otherwise("bought"))
-    stray = frame.filter(click=0).head(3).with_columns(bought=pl.lit(1, pl.Int64))
-    session, task = task_of(pl.concat([frame, stray]), window_hours=50.0)
-    assert served(session, task, "naive")["pcvr"].mean() == pytest.approx(0.3, abs=0.04)
-    assert session.job.log.findings.counts == {"conversions without a click": 3}
+    frame = log_with_conversions().with_columns(bought=pl.when(late).then(0).otherwise("ever"))
+    stray = frame.filter(click=0).head(3).with_columns(request=pl.lit(-1, pl.Int64), bought=pl.lit(1, pl.Int64))
+    outcomes = outcomes_of(pl.concat([frame, stray]), {"conversion": "bought"}, window_hours=50.0)
+    assert served(outcomes, "naive")["pcvr"].mean() == pytest.approx(0.3, abs=0.04)
+    assert outcomes.data.log.findings.counts == {"conversions without a click": 3}
+
+
+def test_the_sum_of_heavy_tailed_values_is_calibrated():
+    frame = log_with_conversions()
+    typical = 20.0 * (1 + 3 * (frame["ad"].to_numpy() % 2))
+    frame = frame.with_columns(worth=typical * np.random.default_rng(1).lognormal(0, 1, len(frame)))
+    found = served(outcomes_of(frame, {"conversion": "ever", "value": "worth"}), "naive")["expected_value"]
+    orders = frame.filter(ever=1)
+    assert found[orders["ad"].to_numpy()].sum() == pytest.approx(orders["worth"].sum(), rel=0.05)
+    assert found[1::2].mean() / found[::2].mean() == pytest.approx(4, rel=0.25)

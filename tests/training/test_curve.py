@@ -2,21 +2,24 @@ import numpy as np
 import polars as pl
 import pytest
 
-from making import CURVE, SHUFFLED_COLUMNS, config_of, market_config, session_of, shuffled_log
+from making import CURVE, SHUFFLED_COLUMNS, config_of, market_config, read_log, shuffled_log
+from topslot_training.methods.prepared import measure_curve
 from topslot_training.simulation.feedback import simulate
 from topslot_training.simulation.settings import MarketSettings
-from topslot_training.stats.curve.contests import within_cells
+from topslot_training.stats.curve.evidence import collect_evidence
+from topslot_training.stats.curve.wins import within_cells
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"])
 
 
 def curve_of(frame, config=CONFIG):
-    return session_of(frame, config).job.curve
+    log = read_log(frame, config)
+    return measure_curve(log, collect_evidence(log))
 
 
-def test_contests_by_hand():
+def test_win_counts_by_hand():
     rows = pl.DataFrame({"position": [1, 2], "weight": [30.0, 10.0], "label": [0.2, 0.1]})
-    np.testing.assert_allclose(within_cells(rows, pl.lit(0), 2).wins, [[0, 0.75], [1.5, 0]])
+    np.testing.assert_allclose(within_cells(rows, pl.lit(0), 2).counts, [[0, 0.75], [1.5, 0]])
 
 
 @pytest.mark.parametrize(

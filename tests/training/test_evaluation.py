@@ -14,8 +14,8 @@ from topslot.scorer import Scorer
 from topslot_training import evaluate
 from topslot_training.analysis.evaluation.pages import PageCard
 from topslot_training.analysis.evaluation.rivals import HeadToHead
+from topslot_training.stats.losses import log_loss
 from topslot_training.stats.ranking import Ranking, discounts
-from topslot_training.stats.scorecard import cross_entropy
 from topslot_training.stats.slices import Quantiles, SliceSums, summarise_slices
 
 MODELS = FIXTURES / "models"
@@ -48,7 +48,7 @@ def evaluated(rows, folder, name="log.parquet", **options):
 
 def test_a_baseline_is_scored_as_it_stands(log, tmp_path):
     result = evaluated(log, tmp_path, baseline="noisy")
-    baseline, by_hand = result["baseline"], cross_entropy(log["click"].to_numpy() * 1, log["noisy"].to_numpy()).mean()
+    baseline, by_hand = result["baseline"], log_loss(log["click"].to_numpy() * 1, log["noisy"].to_numpy()).mean()
     assert baseline["log_loss"] == pytest.approx(by_hand)
     assert baseline["difference"]["value"] == pytest.approx(result["log_loss"] - by_hand)
     assert baseline["verdict"] == "better" and baseline["ranking"]["differences"]["ndcg"]["low"] > 0
@@ -148,7 +148,7 @@ def drawn(random, size):
 
 def test_paired_intervals_cover_the_truth():
     random, covered = np.random.default_rng(0), []
-    truth = float(np.diff(cross_entropy(np.array(0.2), np.array([0.3, 0.2])))[0])
+    truth = float(np.diff(log_loss(np.array(0.2), np.array([0.3, 0.2])))[0])
     for _ in range(100):
         duel = HeadToHead("old")
         duel.add(drawn(random, 2000).with_columns(old=0.3, randomized=False, unseen=True))

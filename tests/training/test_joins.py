@@ -10,7 +10,7 @@ from making import FIXTURES
 from topslot.errors import ConfigError, LogError
 from topslot_training.config import load_config
 from topslot_training.data.joins.opening import open_logs
-from topslot_training.data.log import Log
+from topslot_training.data.loading import read_log
 from topslot_training.data.reading.cells import numbered_batches
 
 DAY, START = 86_400, 1_772_323_200
@@ -50,7 +50,7 @@ def test_three_files_give_one_log_however_they_are_partitioned(tmp_path, monkeyp
     assert opened.join.summary() == {"repeated events, counted once": 7}
     columns = opened.config.columns
     assert [columns.conversion, columns.conversion_time, columns.value] == OUTCOMES[1:]
-    assert Log(opened.files, opened.config).clicks.sum() == len(clicks) == opened.join.clicks
+    assert read_log(opened.files, opened.config).clicks.sum() == len(clicks) == opened.join.clicks
 
 
 @pytest.mark.parametrize("timed", [True, False])
@@ -118,7 +118,7 @@ def test_a_bad_row_of_a_joined_log_is_named_by_its_own_line(tmp_path):
     (path := tmp_path / "log.csv").write_text("view,ad,time\n,a,5\n1,a,5\n\n2,b,soon\n")
     _, opened = joined(path, clicks=pl.DataFrame({"view": [1]}))
     with pytest.raises(LogError, match=r"log.csv, line 5: column `time` holds 'soon'"):
-        Log(opened.files, opened.config)
+        read_log(opened.files, opened.config)
     with pytest.raises(LogError, match="several kinds with --events"):
         joined(path, clicks=pl.DataFrame({"view": [1], "event": "conversion"}))
 

@@ -5,15 +5,14 @@ import polars as pl
 import pytest
 import torch
 
-from making import SHUFFLED_COLUMNS, config_of, fitted, market_config, rate, session_of, shuffled_log
+from making import SHUFFLED_COLUMNS, config_of, fitted, market_config, prepared, rate, shuffled_log
 from topslot.errors import LogError
 from topslot.scorer import Scorer
 from topslot_training.analysis.evaluation.leakage import probe_leakage
-from topslot_training.methods.click.adversary import squared_covariance
+from topslot_training.methods.click.finishing import fit_clicks
 from topslot_training.methods.click.table import METHODS
+from topslot_training.model.adversary import squared_covariance
 from topslot_training.simulation.judging import excess_log_loss, judge
-from topslot_training.stats.effects.beliefs import regress
-from topslot_training.stats.effects.solver import Observations
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"])
 ADS = {"ad": np.arange(20)}
@@ -23,15 +22,6 @@ def test_squared_covariance_by_hand():
     b, guess = torch.tensor([1.0, 2, 3]), torch.tensor([2.0, 4, 9])
     assert squared_covariance(b, guess, torch.ones(3)).item() == pytest.approx(3.5**2)
     assert squared_covariance(b[:1], guess[:1], torch.ones(1)).item() == 0
-
-
-def test_the_spread_of_effects_is_recovered():
-    random = np.random.default_rng(0)
-    ids = np.column_stack([random.integers(500, size=100_000), 500 + random.integers(500, size=100_000)])
-    effects, x = np.append(random.normal(0, 0.6, 500), random.normal(0, 0.2, 500)), random.normal(size=(100_000, 1))
-    label = random.random(100_000) < 1 / (1 + np.exp(1.5 - effects[ids].sum(1) - 0.4 * x[:, 0]))
-    found = regress(ids, x, Observations(label.astype(np.float32), np.ones(100_000, np.float32)))
-    np.testing.assert_allclose([*np.sqrt(found.variances), *found.slopes], [0.6, 0.2, 0.4], atol=0.04)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -54,9 +44,9 @@ def test_the_default_beats_naive_under_a_feedback_loop(market, trained):
 def test_the_adversary_hides_position(market):
     leaks = []
     for weight in (0.0, 0.9):
-        session = session_of(market[0].log, market_config(adversarial_weight=weight, bypass="free", epochs=4))
-        fit, _ = session.fit_clicks("adversarial")
-        leaks.append(session.trainer.follow(probe_leakage(session.job, fit.network, fit.held_out)))
+        data, trainer, _ = prepared(market[0].log, market_config(adversarial_weight=weight, bypass="free", epochs=4))
+        fit, _ = fit_clicks(data, trainer, "adversarial")
+        leaks.append(trainer.follow(probe_leakage(data, trainer, fit.network, fit.held_out)))
     assert leaks[1] < 0.7 * leaks[0]
 
 
@@ -76,7 +66,10 @@ def test_thin_and_unseen_ids_are_shrunk():
 def test_weights_counts_and_down_sampling_agree_with_plain_rows():
     frame = shuffled_log(15_000)
     doubled = frame.with_columns(w=1 + pl.col("click"))
-    repeated = fitted(pl.concat([frame, frame.filter(click=1)]), CONFIG.changed("training", epochs=2))[1](ADS)
+    repeated = fitted(
+        pl.concat([frame, frame.filter(click=1).with_columns(request=-1 - pl.col("request"))]),
+        CONFIG.changed("training", epochs=2),
+    )[1](ADS)
     weighted = CONFIG.changed("columns", weight="w").changed("training", epochs=2)
     np.testing.assert_allclose(fitted(doubled, weighted)[1](ADS), repeated, rtol=0.08)
     kept = frame.filter((pl.col("click") > 0) | (np.random.default_rng(1).random(len(frame)) < 0.05))
@@ -108,7 +101,7 @@ def test_interactions_and_lists_are_learned():
 
 def test_a_log_with_one_position_or_no_clicks():
     frame = shuffled_log(3000).filter(position=1)
-    session, pctr = fitted(frame, CONFIG)
-    assert (session.job.curve.source, pctr(ADS).mean()) == ("none", pytest.approx(0.2, rel=0.15))
+    data, pctr = fitted(frame, CONFIG)
+    assert (data.curve.source, pctr(ADS).mean()) == ("none", pytest.approx(0.2, rel=0.15))
     with pytest.raises(LogError, match="no clicks"):
-        session_of(frame.with_columns(click=0), CONFIG)
+        prepared(frame.with_columns(click=0), CONFIG)

@@ -18,7 +18,7 @@ from topslot.settings import Settings
 from topslot.versions.store import ModelStore
 from topslot_training import evaluate, inspect, predict, train
 from topslot_training.config import load_config
-from topslot_training.release import export
+from topslot_training.model.click import ClickNetwork
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"], training={"epochs": 1})
 TOML = (
@@ -84,7 +84,11 @@ def test_rank_uses_the_curve_of_the_request_s_segment(saved, tmp_path):
 
 
 def test_the_export_fails_when_the_runtimes_disagree(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "prune", lambda model: model.click.output.bias.data.add_(0.01))
+    def spoiled(network):
+        network.linear.bias.data.add_(0.01)
+        return []
+
+    monkeypatch.setattr(ClickNetwork, "prune", spoiled)
     with pytest.raises(VersionError, match="disagree"):
         train(saved(shuffled_log(200)), CONFIG, tmp_path / "m")
     assert ModelStore(tmp_path / "m").versions() == []
@@ -177,13 +181,13 @@ RANK_SCRIPT = """
 import hashlib, os, sys
 from topslot_training import train
 from topslot_training.commands import train as pipeline
-fit = pipeline._fit
+fit = pipeline.train_model
 def fit_and_tell(*arguments):
     found = fit(*arguments)
-    weights = b"".join(tensor.numpy().tobytes() for tensor in found[0].state_dict().values())
+    weights = b"".join(tensor.numpy().tobytes() for tensor in found.servable.state_dict().values())
     os.write(1, f"weights {hashlib.sha256(weights).hexdigest()}\\n".encode())
     return found
-pipeline._fit = fit_and_tell
+pipeline.train_model = fit_and_tell
 train(*sys.argv[1:])
 """
 
@@ -218,7 +222,7 @@ def test_inspect_finds_the_parts_the_leaks_and_the_repeats(market, tmp_path):
     guessed, true = load_config(tmp_path / "c.toml"), load_config(market[1] / "config.toml")
     assert guessed.columns == true.columns
     assert {f.name: f for f in guessed.features.declared()} == {f.name: f for f in true.features.declared()}
-    assert sorted(finding["count"] for finding in result["findings"]) == [1, 1, 2, 2]
+    assert sorted(finding["count"] for finding in result["findings"]) == [1, 1, 2, 2, 2]
     assert result["findings"][0]["examples"][0].endswith("line 4002")
 
 
@@ -252,15 +256,6 @@ def test_compare_and_its_page_keep_names_as_text(saved, tmp_path, capsys):
 def test_kdd_2012(shared, tmp_path):
     train(shared / "data/kdd2012/train.csv", shared / "configs/kdd2012.toml", tmp_path)
     assert evaluate(shared / "data/kdd2012/test.csv", tmp_path)["log_loss"] <= 0.428
-
-
-def test_a_warm_start_learns_the_conversions_that_have_matured_since(saved, tmp_path):
-    config = CONFIG.changed("columns", conversion="bought").changed("conversion", window_hours=40.0)
-    page = pl.col("request")  # a page a minute; the rate rises from a tenth to nine tenths at page 1,600
-    frame = shuffled_log(6000).with_columns(bought=pl.col("click") * ((page % 10 == 0) == (page < 1600)))
-    before = train(saved(frame.filter(page < 4000)), config, tmp_path / "m")
-    after = train(saved(frame), config, tmp_path / "m", warm_start=True)
-    assert Scorer(before.folder).score(ADS)["pcvr"].mean() < 0.15 < 0.4 < Scorer(after.folder).score(ADS)["pcvr"].mean()
 
 
 def test_predict_keeps_a_row_whose_features_are_all_missing(tmp_path):

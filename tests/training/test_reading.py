@@ -8,7 +8,7 @@ import pytest
 
 from making import SHUFFLED_COLUMNS, config_of, read_log, shuffled_log
 from topslot.errors import ConfigError, LogError
-from topslot.features.text import fingerprints, join, salt_of
+from topslot.features.text import join, polynomial_hashes
 from topslot_training.config import load_config
 from topslot_training.data.leaks import refuse_leaks
 from topslot_training.data.reading.cells import numbered_batches
@@ -23,7 +23,7 @@ def rows_of(source, config):
 
 
 def keys(*values):
-    return fingerprints(join(values), salt_of("x")).tolist()
+    return polynomial_hashes(join(values)).tolist()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from topslot.errors import ConfigError, explain
-from topslot.features.schema import Feature, Kind
+from topslot.features.schema import Feature
 from topslot.types import Record
 
 FeatureName = Annotated[str, Field(pattern=r'^[^"\\\x00-\x1f]+$')]  # it must be a plain JSON key
@@ -41,15 +41,30 @@ class Features(Section):
     categorical: list[FeatureName] = []
     numeric: list[FeatureName] = []
     lists: list[FeatureName] = []
+    text: list[FeatureName] = []
+    vectors: list[FeatureName] = []
     context: list[str] = []
     max_ids: int = Field(20_000_000, ge=1, le=250_000_000)
 
     def declared(self) -> list[Feature]:
-        kinds: dict[Kind, list[str]] = {"categorical": self.categorical, "numeric": self.numeric, "list": self.lists}
+        kinds = {
+            "categorical": self.categorical,
+            "numeric": self.numeric,
+            "list": self.lists,
+            "text": self.text,
+            "vector": self.vectors,
+        }
         return [Feature(name=name, kind=kind, context=name in self.context) for kind in kinds for name in kinds[kind]]
 
 
+class Table(Section):
+    path: str
+    key: str
+    time: str | None = None
+
+
 class Reading(Section):
+    top_position: Literal[0, 1] | None = None
     max_position: int = Field(200, ge=1, le=1000)
     skip_bad_rows: bool = False
     column_names: list[str] | None = None
@@ -95,6 +110,7 @@ class Conversion(Section):
 class Config(Section):
     columns: Columns = Columns()
     features: Features = Features()
+    tables: dict[str, Table] = {}
     reading: Reading = Reading()
     events: Events = Events()
     network: Network = Network()
@@ -115,6 +131,13 @@ class Config(Section):
             raise ValueError(f"features.context names `{unknown[0]}`, which is not listed as a feature")
         if columns.conversion and columns.grade:
             raise ValueError("give columns.conversion or columns.grade, not both")
+        for name, table in self.tables.items():
+            if table.key not in features.categorical:
+                raise ValueError(f"tables.{name}.key is `{table.key}`, so list it in features.categorical")
+            if table.time and not columns.time:
+                raise ValueError(f"tables.{name}.time needs columns.time")
+        if columns.conversion_time and not columns.time:
+            raise ValueError("columns.conversion_time needs columns.time")
         if self.conversion.window_hours and not columns.time:
             raise ValueError("conversion.window_hours needs columns.time")
         if unknown := [n for n in self.conversion.observation or () if n not in features.categorical + features.lists]:
@@ -153,9 +176,14 @@ def load_config(source: ConfigSource) -> Config:
         config = parse_config(tomllib.loads(Path(source).read_text("utf-8-sig")), source)
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ConfigError(f"{source} is not valid TOML: {error}") from error
+
+    def beside(path: str) -> str:
+        return path if "://" in path else str(Path(source).parent / path)
+
     if sample := config.conversion.random_sample:
-        config = config.changed("conversion", random_sample=str(Path(source).parent / sample))
-    return config
+        config = config.changed("conversion", random_sample=beside(sample))
+    tables = {name: table.model_copy(update={"path": beside(table.path)}) for name, table in config.tables.items()}
+    return config.model_copy(update={"tables": tables})
 
 
 def _as_in_toml(value: Any) -> Any:

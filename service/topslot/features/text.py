@@ -89,13 +89,16 @@ def polynomial_hashes(joined: str) -> Keys:
     return np.concatenate([*blocks, last]) if blocks else last
 
 
-def fingerprints(joined: str, salts: Keys | int = 1) -> Keys:
+def mixed(hashes: Keys, salts: Keys | int = 1) -> Keys:
     """Well-mixed keys that are the same in every process and release. Salts keep features apart."""
-    keys = polynomial_hashes(joined)
-    keys += salts
+    keys: Keys = np.add(hashes, salts, dtype=np.uint64)
     keys ^= keys >> _HALF
     keys *= _MIXER
     return keys
+
+
+def fingerprints(joined: str, salts: Keys | int = 1) -> Keys:
+    return mixed(polynomial_hashes(joined), salts)
 
 
 def salt_of(feature: str) -> Keys:

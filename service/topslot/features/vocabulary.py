@@ -5,7 +5,7 @@ a row and the top 36 bits of its key, so an unseen id is taken for a known one o
 """
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,14 @@ _SLOTS_PER_KEY = 2.3
 _MOVES = 500
 
 
+def map_array(path: Path) -> NDArray[Any]:
+    """Mapped, so that workers share one copy."""
+    return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+
+
 class Vocabulary:
+    """A fixed map from 64-bit keys to rows."""
+
     def __init__(self, table: Keys) -> None:
         self._table = table
         self._moduli = np.array([[len(table)], [len(table) - 1]], np.uint64)
@@ -49,7 +56,7 @@ class Vocabulary:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls(np.asarray(np.load(path, mmap_mode="r", allow_pickle=False)))
+        return cls(map_array(path))
 
     def save(self, path: Path) -> None:
         np.save(path, self._table, allow_pickle=False)

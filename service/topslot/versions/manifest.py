@@ -10,14 +10,14 @@ from pydantic import ValidationError
 
 from topslot.curve import Curve
 from topslot.errors import VersionError, explain
+from topslot.features.encoder import VOCABULARY
 from topslot.features.schema import Schema
 from topslot.types import Record
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
 WEIGHTS = "model.onnx.data"
-VOCABULARY = "vocabulary.npy"
 
 Output = Literal["pctr", "pcvr", "expected_grade", "expected_value"]
 
@@ -30,6 +30,8 @@ class Probe(Record):
 
 
 class Manifest(Record):
+    """What a version is, and how to check it."""
+
     format: int = FORMAT
     version: str
     """The name of its folder."""
@@ -53,8 +55,10 @@ class Manifest(Record):
     def summary(self) -> dict[str, Any]:
         """What /model and `topslot models list` show."""
         shown = {"version", "created", "method", "conversion_method", "outputs", "curve", "metrics", "training"}
+        described = {"name", "kind", "context", "optional", "width"}
         return self.model_dump(mode="json", include=shown) | {
-            "features": [f.model_dump(exclude={"scaling"}) for f in self.encoder.features],
+            "features": [f.model_dump(include=described, exclude_none=True) for f in self.encoder.features],
+            "tables": [table.model_dump() for table in self.encoder.tables],
             "position_ctr": self.position_ctrs[0],
         }
 
@@ -73,6 +77,12 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     (folder / MANIFEST).write_text(json.dumps(fields | {"digest": _digest(fields)}, indent=1))
 
 
+def _schema_of_format_1(features: list[dict[str, Any]], pair: Any, respell: bool, embedded: int) -> dict[str, Any]:
+    """It had one pair at most, and one rule of spelling for all features."""
+    features = [feature | {"respell": respell} for feature in features]
+    return {"features": features, "pairs": [pair] if pair else [], "embedded": embedded}
+
+
 def read_manifest(folder: Path) -> Manifest:
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
@@ -82,6 +92,8 @@ def read_manifest(folder: Path) -> Manifest:
             )
         if fields.pop("digest") != _digest(fields):
             raise VersionError(f"{folder / MANIFEST} was changed or is corrupt: its digest does not match")
+        if fields["format"] == 1:
+            fields["encoder"] = _schema_of_format_1(**fields["encoder"])
         return Manifest.model_validate(fields | {"version": folder.name})
     except ValidationError as error:
         raise VersionError(f"{folder / MANIFEST} is damaged: {explain(error)}") from error

@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-import torch
-
 from topslot.errors import LogError
 from topslot_training.analysis.evaluation.leakage import probe_leakage
 from topslot_training.config import ConfigSource, load_config
 from topslot_training.data.joins.opening import open_logs
-from topslot_training.data.log import Log
 from topslot_training.data.reading.files import Sources
+from topslot_training.methods.click.finishing import fit_clicks
 from topslot_training.methods.click.table import METHODS
+from topslot_training.methods.conversion.outcomes import OutcomeData
 from topslot_training.methods.conversion.table import CONVERSION_METHODS
+from topslot_training.methods.prepared import prepare
+from topslot_training.methods.training import check_outcome_columns, check_request, new_trainer
+from topslot_training.release.intake import take_in
 from topslot_training.runtime.progress import say
-from topslot_training.session import Session, check_request, pick_device
 from topslot_training.stats.scorecard import Scorecards, interval
+from topslot_training.trainer.device import contained, pick_device
 
 
 def compare(
@@ -33,27 +35,35 @@ def compare(
 ) -> dict[str, Any]:
     """By default, every method. Differences are from the first, and conversion methods sit on its network."""
     config, methods = load_config(config), list(dict.fromkeys(methods or METHODS))
-    check_request(config, methods, conversion_methods or [], seed)
-    with open_logs(logs, config, events, clicks, conversions) as opened, torch.random.fork_rng([]):
-        session = Session(Log(opened.files, opened.config), seed, pick_device(device))
-        job, cards, table, outcomes = session.job, {}, [], {}
-        if not len(job.log.part(job.log.part_count, ["label"])):
+    check_request(config, methods, list(conversion_methods or ()), seed)
+    place = pick_device(device)
+    with open_logs(logs, config, events, clicks, conversions) as opened, contained():
+        check_outcome_columns(opened.config, list(conversion_methods or ()))
+        intake = take_in(opened)
+        if not len(intake.log.part(intake.log.part_count, ["label"])):
             raise LogError("the log is too small to hold rows out for a comparison")
+        data = prepare(intake.log, intake.history)
+        trainer, cards, table, outcomes = new_trainer(data, seed, place), {}, [], {}
         for method in methods:
             say(f"training {method}")
-            done = len(session.trainer.stages)
-            fit, held_out = session.fit_clicks(method)
-            cards[method] = held_out.scorecards()
+            done = len(trainer.stages)
+            fit, unseen = fit_clicks(data, trainer, method)
+            cards[method] = Scorecards().add(fit.held_out, unseen.served)
             entry = {"method": method, **cards[method].summary(), **_differences(cards[method], cards[methods[0]])}
-            entry |= fit.notes | {"stages": [{"name": n, **asdict(p)} for n, p in session.trainer.stages[done:]]}
-            table.append(entry | {"leakage": session.trainer.follow(probe_leakage(job, fit.network, fit.held_out))})
-            if config.outcome and method == methods[0]:
-                say("training the conversion methods")
-                outcomes = session.try_outcomes(fit, conversion_methods or list(CONVERSION_METHODS))
+            entry |= (fit.adversary.model_dump() if fit.adversary else {}) | {
+                "stages": list(map(asdict, trainer.stages[done:]))
+            }
+            table.append(entry | {"leakage": trainer.follow(probe_leakage(data, trainer, fit.network, fit.held_out))})
+            if intake.clicks is not None and method == methods[0]:
+                shared = OutcomeData.of(data, trainer, fit.network, intake.clicks, intake.until)
+                outcomes = {
+                    name: tried.card
+                    for name, tried in shared.try_methods(conversion_methods or list(CONVERSION_METHODS)).items()
+                }
     robust = {name: card.estimates()["doubly_robust"] for name, card in outcomes.items()}
     return {
-        "curve": job.curve.model_dump(),
-        "raw_ctrs": job.observed_ctrs.tolist(),
+        "curve": data.curve.model_dump(),
+        "raw_ctrs": intake.new.raw_ctrs.tolist(),
         "methods": table,
         "conversion_methods": [
             {"method": name, **card.summary(), "difference": interval(robust[name] - next(iter(robust.values())))}

@@ -10,14 +10,15 @@ from topslot_training.analysis.diagnosis.flips import count_flips, flip_experime
 from topslot_training.analysis.diagnosis.paging import PagedLog
 from topslot_training.analysis.diagnosis.ranking import rank_models
 from topslot_training.config import ConfigSource, load_config
-from topslot_training.data.encoding import fit_encoding
 from topslot_training.data.joins.opening import open_logs
-from topslot_training.data.log import Log
+from topslot_training.data.loading import read_log
+from topslot_training.data.log import Log, require_clicks
 from topslot_training.data.reading.files import Sources
+from topslot_training.methods.prepared import measure_curve
 from topslot_training.report.diagnosis import diagnosis
 from topslot_training.report.printing import printed_by
-from topslot_training.stats.curve.from_features import curve_from_features
-from topslot_training.stats.curve.measure import collect_evidence, decide, estimates
+from topslot_training.stats.curve.choice import estimates
+from topslot_training.stats.curve.evidence import collect_evidence
 
 _FEWEST_PAGES = 200
 
@@ -34,10 +35,10 @@ def diagnose(
     config = load_config(config)
     config = config.changed("columns", segment=segment or config.columns.segment)
     with open_logs(logs, config, events, clicks, conversions) as opened:
-        log = Log(opened.files, opened.config)
-    log.require_clicks()
+        log = read_log(opened.files, opened.config)
+    require_clicks(log)
     evidence = collect_evidence(log)
-    curve = decide(log, evidence, lambda slots: curve_from_features(log, fit_encoding(log), slots))
+    curve = measure_curve(log, evidence)
     models, flips, several_clicks, skipped = [], [], 0.0, []
     try:
         paged = _paged(log)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from topslot.errors import LogError
@@ -12,21 +11,33 @@ from topslot.scorer import Scorer
 from topslot_training.analysis.evaluation.assessment import assess
 from topslot_training.analysis.evaluation.baseline import BASELINE, LEVELLED, PositionLevels, baseline_column
 from topslot_training.analysis.evaluation.off_policy import evaluate_policy
-from topslot_training.analysis.evaluation.other_version import AGAINST, OtherVersion
-from topslot_training.analysis.evaluation.outcomes import OutcomeCard
+from topslot_training.analysis.evaluation.outcomes import OutcomeEvaluation
 from topslot_training.analysis.evaluation.pages import bid_column
 from topslot_training.analysis.evaluation.slicing import new_ads, slice_column, slicer_of
 from topslot_training.config import Config, ConfigSource, load_config
 from topslot_training.data.joins.opening import open_logs
+from topslot_training.data.loading import read_log
 from topslot_training.data.log import Log
+from topslot_training.data.other_version import AGAINST, OtherVersion
 from topslot_training.data.reading.files import LogFile, Sources
 from topslot_training.data.scoring import config_of, score_rows
-from topslot_training.methods.conversion.propensity import Propensities
+from topslot_training.methods.conversion.clicks import late_conversions
 from topslot_training.report.evaluation import evaluation
 from topslot_training.report.printing import printed_by
 from topslot_training.runtime.threads import in_parallel
 
-_DISPENSABLE = ("request", "time", "randomized", "conversion", "grade", "propensity", "weight", "impressions")
+_OF_CONVERSIONS = ("conversion_time", "value")
+_DISPENSABLE = (
+    "request",
+    "time",
+    "randomized",
+    "conversion",
+    *_OF_CONVERSIONS,
+    "grade",
+    "propensity",
+    "weight",
+    "impressions",
+)
 
 
 @printed_by(evaluation)
@@ -51,7 +62,7 @@ def evaluate(
     by. `bid` is the column of bids for a click, by default `bid` if the log has one.
     """
     scorer = Scorer.load(models, version)
-    other = OtherVersion(Scorer.load(models, against), beside=scorer) if against else None
+    other = OtherVersion(Scorer.load(models, against), scorer.manifest.encoder.features) if against else None
     manifest, trained = scorer.manifest, config_of(scorer)
     given = trained.model_copy(update={"columns": load_config(config).columns}) if config else trained
     given = given.changed("reading", skip_bad_rows=skip_bad_rows)
@@ -60,16 +71,16 @@ def evaluate(
         opened = _for_scoring(joined.config, files, lenient=config is None)
         names = dict.fromkeys([by] if isinstance(by, str) else by)
         sliced = [slice_column(name, files[0], scorer, opened.columns) for name in names]
-        carried = [*sliced, *bid_column(bid, files, opened.columns), *(other.columns if other else ())]
-        log = Log(
+        carried = [*sliced, *bid_column(bid, files, opened.columns), *(other.columns(files) if other else ())]
+        log = read_log(
             files,
             opened,
-            features=manifest.encoder.features,
-            respell=manifest.encoder.respell,
+            schema=manifest.encoder,
+            own_tables=False,
             top=1 if decisions else manifest.training["top_position"],
             carried=[*carried, baseline_column(baseline)] if baseline else carried,
         )
-        rows = _ScoredRows(log, scorer, baseline, other)
+        rows = _ScoredRows(log, scorer, baseline, other, late_conversions(log, joined.join).until)
         slicers = [*new_ads(scorer, trained.columns.ad), *(slicer_of(c, log.sample, opened.columns) for c in sliced)]
         result = assess(rows, log.rows, rows.rivals, slicers, by_request=bool(opened.columns.request))
         if not result["rows"]:
@@ -85,7 +96,7 @@ def evaluate(
         "model": scorer.version,
         "method": manifest.method,
         **result,
-        "conversion": rows.outcomes and rows.outcomes.summary(),
+        "conversion": rows.outcomes.summary(),
         "left_out": (joined.join.left_out if joined.join else {}) | dict(log.findings.counts) | beyond,
     }
 
@@ -94,6 +105,8 @@ def _for_scoring(config: Config, files: list[LogFile], lenient: bool) -> Config:
     """A test log may lack columns that only training needed."""
     columns = config.columns
     absent = [part for part in _DISPENSABLE if lenient and all(getattr(columns, part) not in f.columns for f in files)]
+    if "conversion" in absent or "time" in absent:
+        absent += _OF_CONVERSIONS
     if "time" in absent:
         config = config.changed("conversion", window_hours=None)
     return config.changed("columns", **dict.fromkeys([*absent, "ad", "query", "segment"]))
@@ -102,25 +115,20 @@ def _for_scoring(config: Config, files: list[LogFile], lenient: bool) -> Config:
 class _ScoredRows:
     """The log's batches as `assess` wants them. Going through them also fills `outcomes`."""
 
-    def __init__(self, log: Log, scorer: Scorer, baseline: str | None, other: OtherVersion | None) -> None:
+    def __init__(
+        self, log: Log, scorer: Scorer, baseline: str | None, other: OtherVersion | None, until: float | None
+    ) -> None:
         self._log, self._scorer, self._other = log, scorer, other
         levels = PositionLevels.fit(log.batches(), baseline) if baseline else None
         self._levels = levels if len(log.views) > 1 else None
         self.rivals = [
             name for name, used in {BASELINE: baseline, LEVELLED: self._levels, AGAINST: other}.items() if used
         ]
-        graded = log.config.columns.grade is not None
-        self._outcome = "expected_grade" if graded else "pcvr"
-        propensities = Propensities.of(log.config, max(log.clicks.sum() / log.views.sum(), 1e-6))
-        has_outcomes = log.config.outcome and self._outcome in scorer.manifest.outputs
-        self.outcomes = OutcomeCard(propensities, graded) if has_outcomes else None
+        self.outcomes = OutcomeEvaluation(log, scorer, until)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         for rows in in_parallel(self._score, self._log.batches()):
-            if self.outcomes:
-                known = self._log.matured(rows)
-                predicted = known[self._outcome].to_numpy().astype(np.float64)
-                self.outcomes.add(known, predicted, known["position_pctr"].to_numpy())
+            self.outcomes.add(rows)
             yield rows
 
     def _score(self, rows: pl.DataFrame) -> pl.DataFrame:

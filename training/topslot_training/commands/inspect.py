@@ -12,11 +12,12 @@ from topslot_training.analysis.inspection.guessing import Guess, guess_columns
 from topslot_training.analysis.inspection.profile import Profile, profile_columns
 from topslot_training.config import Config, load_config
 from topslot_training.data.leaks import find_leaks
+from topslot_training.data.loading import read_log
 from topslot_training.data.log import Log
+from topslot_training.data.parsed import feature_column
 from topslot_training.data.reading import values
 from topslot_training.data.reading.cells import numbered_batches
 from topslot_training.data.reading.files import LogFile, Sources, find_files
-from topslot_training.data.rows import feature_column
 from topslot_training.data.spill import regroup
 
 Finding = dict[str, Any]
@@ -41,7 +42,7 @@ def inspect(
     findings = _column_findings(profiles) + _repeats(files, None, "rows repeat an earlier row exactly")
     if "click" in guess.parts:
         chosen = load_config(config) if config else guess.config()
-        log = Log(files, chosen.changed("reading", skip_bad_rows=True))
+        log = read_log(files, chosen.changed("reading", skip_bad_rows=True))
         result |= _totals(log)
         findings += _log_findings(log, guess, profiles)
         guess.context = guess.context if config else _shared_by_requests(log, guess)
@@ -110,7 +111,9 @@ def _log_findings(log: Log, guess: Guess, profiles: dict[str, Profile]) -> list[
         findings.append(_finding(1, f"feature `{name}` is a leak: {fault}", profiles[name].examples))
     columns = log.config.columns
     if columns.request and columns.position:
-        findings += _repeats(log.files, [columns.request, columns.position], "rows repeat a position of their request")
+        findings += _repeats(
+            list(log.files), [columns.request, columns.position], "rows repeat a position of their request"
+        )
     if not log.clicks.sum():
         findings.append(_finding(log.rows, "rows have no click among them", []))
     return findings + _quiet_spells(log)

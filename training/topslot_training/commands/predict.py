@@ -9,10 +9,10 @@ import polars as pl
 from topslot.errors import LogError
 from topslot.scorer import Scorer
 from topslot.types import Arrays
+from topslot_training.data.features import FeatureReader
 from topslot_training.data.reading import values
 from topslot_training.data.reading.cells import BatchReader, Findings, numbered_batches
 from topslot_training.data.reading.files import LogFile, Sources, find_files
-from topslot_training.data.rows import feature_column
 from topslot_training.data.scoring import config_of, score_rows
 from topslot_training.data.writing import check_output, write_frames
 from topslot_training.runtime.progress import bar
@@ -56,8 +56,12 @@ class _Predictor:
         position = self._config.columns.position
         self._position = position if any(position in file.columns for file in files) else None
         added = [*scorer.manifest.outputs, *(["position_pctr"] if self._position else []), *added]
+        supplied = {name for table in scorer.manifest.encoder.tables for name in table.features}
         for file in files:
-            file.require([f.name for f in self._features] + ([self._position] if self._position else []))
+            file.require(
+                [f.name for f in self._features if f.name not in supplied]
+                + ([self._position] if self._position else [])
+            )
             if taken := [name for name in added if name in file.columns]:
                 raise LogError(f"{file.path} already has a column `{taken[0]}`: rename it, so that it is not lost")
         self._schema = _common_schema(files)
@@ -84,8 +88,8 @@ class _Predictor:
                 yield frame
 
     def _score(self, file: LogFile, batch: pl.DataFrame, numbers: pl.Series) -> pl.DataFrame:
-        reader = BatchReader(file, batch, Findings(), self._scorer.manifest.encoder.respell)
-        rows = {feature_column(f.name): reader.feature(f) for f in self._features}
+        reader = BatchReader(file, batch, Findings(), [f.name for f in self._features if f.respell])
+        rows = FeatureReader().read_all(reader, self._features, batch.columns, len(batch))
         if self._position:
             rows["position"] = reader.position(self._position, self._config.reading.max_position) + 1 - self._top
         features = reader.settle(pl.DataFrame(rows), numbers, skip=False)

@@ -1,51 +1,72 @@
-"""`topslot train`: a log in, a verified version out, promoted if nothing speaks against it."""
+"""`topslot train`: a log in, a verified version out, promoted if the gate passes it."""
 
 import hashlib
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version as release
 from pathlib import Path
-from typing import Any
 
-import torch
+import polars as pl
 
-from topslot.errors import LogError
-from topslot.versions.manifest import Manifest
+from topslot.errors import ConfigError
+from topslot.scorer import Scorer
+from topslot.versions.manifest import Manifest, write_manifest
 from topslot.versions.store import ModelStore
-from topslot_training.config import Config, load_config
+from topslot_training.config import Config, ConfigSource, load_config
 from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.log import Log
 from topslot_training.data.reading.files import Sources
+from topslot_training.data.sizes import Sizes
 from topslot_training.methods.conversion.table import default_method
-from topslot_training.methods.conversion.task import Task, clicks_by_outcome
-from topslot_training.model.outcome import OutcomeTower, Servable
-from topslot_training.release.gate import features_only_current_needs, objection
+from topslot_training.methods.prepared import prepare
+from topslot_training.methods.training import (
+    Model,
+    OutcomeRows,
+    check_outcome_columns,
+    check_request,
+    new_trainer,
+    train_model,
+)
+from topslot_training.release.current import Current, open_current
+from topslot_training.release.gate.judge import judge
+from topslot_training.release.gate.verdict import Verdict
+from topslot_training.release.intake import Intake, take_in
+from topslot_training.release.probe import probe_columns
 from topslot_training.release.publish import write_version
-from topslot_training.release.warm_start import Earlier
+from topslot_training.release.record import metrics_of, record_of
+from topslot_training.release.warm_start import require_same_model
+from topslot_training.report.content import as_text
 from topslot_training.report.pages import REPORT, training_page
+from topslot_training.report.training import training
 from topslot_training.runtime.process_group import join_process_group
 from topslot_training.runtime.progress import say
-from topslot_training.session import HeldOut, Session, check_request, pick_device
 from topslot_training.trainer.checkpoints import Checkpoints
+from topslot_training.trainer.device import contained, pick_device
+from topslot_training.trainer.loop import Trainer
 
 _SLOW_IMPORTS = ("torch._dynamo", "onnxscript.function_libs.torch_lib.ops")
 """The optimiser and the exporter load these on first use. Reading the log leaves time for it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Trained:
+    """A new version, and what became of it."""
+
     folder: Path
     manifest: Manifest
     promoted: bool
     objection: str | None
     """Why the version is not fit to take over, if it is not."""
 
+    def __repr__(self) -> str:
+        return as_text(training(self.manifest).blocks())
+
 
 def train(
     logs: Sources,
-    config: str | Path | Config,
+    config: ConfigSource,
     models: str | Path,
     *,
     method: str = "adversarial",
@@ -57,101 +78,87 @@ def train(
     conversions: Sources | None = None,
     warm_start: bool = False,
     promote: bool = True,
+    sizes: Sizes | None = None,
 ) -> Trained | None:
     """Add a version to `models`. Under torchrun every rank calls this, and all but the first get None."""
-    config, store = load_config(config), ModelStore(models)
-    check_request(config, [method], [conversion_method] if conversion_method else [], seed)
+    config, store, chosen = load_config(config), ModelStore(models), [conversion_method] if conversion_method else []
+    check_request(config, [method], chosen, seed)
     place = pick_device(device)
-    store.root.mkdir(parents=True, exist_ok=True)
-    earlier = Earlier(store.folder(), config, method) if warm_start else None
-    with (
-        join_process_group(device) as group,
-        open_logs(logs, config, events, clicks, conversions) as joined,
-        torch.random.fork_rng([]),
-    ):
-        files, opened, decisions = joined.files, joined.config, joined.decisions
-        conversion_method = (conversion_method or default_method(opened)) if opened.outcome else None
-        after = earlier.manifest.fitted_until if earlier and opened.columns.time else None
-        extras = features_only_current_needs(store, config, files) if group.size == 1 else []
-        respell = bool(earlier and earlier.encoding.schema.respell)
-        top = earlier.manifest.training["top_position"] if earlier else 1
-        read = partial(Log, files, opened, group, respell=respell, top=1 if decisions else top)
-        with ThreadPoolExecutor(1) as pool:
+    with join_process_group(device) as group, contained():
+        if group.leads:
+            _require_writable(store.root)
+        current = open_current(store, required=warm_start) if group.leads or warm_start else None
+        if current and warm_start:
+            require_same_model(current, config, method)
+        with ThreadPoolExecutor(1) as pool, open_logs(logs, config, events, clicks, conversions) as opened:
             pool.map(import_module, _SLOW_IMPORTS)
-            log = read(after=after, extras=extras)
-        outcome_log = log
-        if after is not None and config.outcome and (hours := config.conversion.window_hours):
-            outcome_log = read(after=after - 3600 * hours)  # these have matured since
-        session = Session(log, seed, place, earlier)
-        run = _name_of_run(log, method, conversion_method, seed, earlier and earlier.manifest.version)
+            check_outcome_columns(opened.config, chosen)
+            intake = take_in(opened, group, current, warm_start, sizes)
+            data = prepare(intake.log, intake.history, intake.earlier)
+        run = _name_of_run(
+            intake.log, method, conversion_method, seed, warm_start and current and current.manifest.version
+        )
         checkpoints = Checkpoints(store.root, run, config.training.checkpoint_seconds, group)
-        session.trainer.checkpoints = checkpoints
-        model, held_out, record = _fit(session, method, conversion_method, outcome_log)
-        held_out_rows = log.part(log.part_count)
+        trainer = new_trainer(data, seed, place, checkpoints)
+        outcomes = (
+            None
+            if intake.clicks is None
+            else OutcomeRows(conversion_method or default_method(data.config), intake.clicks, intake.until)
+        )
+        model = train_model(data, trainer, method, outcomes, intake.hourly)
+        recent = intake.log.tail(intake.log.sizes.replay // 2)
         if not group.leads:
             return None
-        record["training"] |= {
-            "config": config.model_dump(),
-            "top_position": min(top, log.top),
-            "warm_start": earlier and earlier.manifest.version,
-        }
-        say("exporting and verifying")
-        with store.draft() as (version, folder):
-            fields = {"version": version, "method": method, "conversion_method": conversion_method, **record}
-            manifest = write_version(folder, session.job, model, session.evidence, **fields)
-            (folder / REPORT).write_text(training_page(manifest), "utf-8")
+        manifest, verdict = _release(store, config, model, trainer, intake, current, recent)
         checkpoints.clear()
-    reason = objection(store, held_out_rows, held_out)
-    if promote and not reason:
-        store.promote(version)
-    return Trained(store.root / version, manifest, promote and not reason, reason)
+    takes_over = verdict.verdict == "pass" or (verdict.verdict == "cannot tell" and store.current() is None)
+    if promote and takes_over:
+        store.promote(manifest.version)
+    return Trained(
+        store.root / manifest.version,
+        manifest,
+        promote and takes_over,
+        None if takes_over else "; ".join(verdict.reasons),
+    )
 
 
-def _fit(
-    session: Session, method: str, conversion_method: str | None, outcome_log: Log
-) -> tuple[Servable, HeldOut, dict[str, Any]]:
-    """The finished networks, and the manifest's `metrics` and `training`."""
-    log, earlier, parts = session.job.log, session.job.earlier, range(outcome_log.part_count + 1)
-    keeps_tower = bool(conversion_method) and not _has_outcomes(outcome_log, parts, earlier)
-    fit, held_out = session.fit_clicks(method)
-    metrics, model = held_out.scorecards().summary(), Servable(fit.network)
-    session.finish(fit)
-    if earlier and keeps_tower:
-        tower = OutcomeTower(fit.network, session.job.encoding)
-        earlier.restore_tower(tower, session.job.encoding)
-        model = Servable(fit.network, tower)
-    elif conversion_method:
-        task = Task(replace(session.job, log=outcome_log), fit.network, parts)
-        trial = session.try_outcomes(fit, [conversion_method]).get(conversion_method)
-        model = Servable(fit.network, session.fit_outcomes(task, conversion_method), task.grades)
-        metrics["conversion"] = trial and trial.summary()
-        fit.notes["propensities"] = task.propensities.summary()
-    training = fit.notes | {
-        "topslot": release("topslot"),
-        "seed": session.job.seed,
-        "rows": log.rows,
-        "raw_ctrs": session.job.observed_ctrs.tolist(),
-        "left_out": dict(log.findings.counts),
-        "stages": [{"name": name, **asdict(progress)} for name, progress in session.trainer.stages],
-    }
-    return model, held_out, {"metrics": metrics, "training": training}
+def _release(
+    store: ModelStore,
+    config: Config,
+    model: Model,
+    trainer: Trainer,
+    intake: Intake,
+    current: Current | None,
+    recent: pl.DataFrame,
+) -> tuple[Manifest, Verdict]:
+    """Write the version, judge it as written, and keep the verdict in it."""
+    say("exporting and verifying")
+    record = record_of(
+        model, trainer, config, intake.new, current.manifest.version if current and intake.earlier else None
+    )
+    probe = probe_columns(intake.log, model.data.schema.features, intake.common_values)
+    with store.draft() as (version, folder):
+        manifest = write_version(folder, version, model, record, metrics_of(model), probe)
+        found = judge(Scorer(folder), intake.log, model.held_out, recent, intake.history, current, intake.findings)
+        judged = {"gate": found.verdict.model_dump(mode="json"), "importance": found.importance, "slices": found.slices}
+        manifest = manifest.model_copy(update={"training": manifest.training | judged})
+        write_manifest(folder, manifest)
+        (folder / REPORT).write_text(training_page(manifest), "utf-8")
+    return manifest, found.verdict
 
 
-def _has_outcomes(log: Log, parts: range, earlier: Earlier | None) -> bool:
-    """Having none is an error before any time is spent, unless a warm start has a pcvr to keep."""
+def _require_writable(models: Path) -> None:
     try:
-        clicks_by_outcome(log, parts)
-    except LogError:
-        if not (earlier and "pcvr" in earlier.manifest.outputs):
-            raise
-        say("pcvr stays as it was, since the new clicks all have the same outcome")
-        return False
-    return True
+        models.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=models, buffering=0) as file:
+            file.write(b"\0" * 4096)
+    except OSError as error:
+        raise ConfigError(f"cannot write in the models folder {models}: {error.strerror}") from error
 
 
 def _name_of_run(log: Log, *options: object) -> str:
     """The same for the same rows, config, options and number of ranks."""
-    content = log.sample.hash_rows().to_numpy().tobytes() + log.clicks.tobytes() + log.views.tobytes()
+    content = log.sample["draw"].to_numpy().tobytes() + log.clicks.tobytes() + log.views.tobytes()
     return hashlib.sha256(
         content + repr((log.config, log.group.size, release("topslot"), options)).encode()
     ).hexdigest()[:16]

@@ -5,10 +5,10 @@ import polars as pl
 
 from topslot.errors import LogError
 from topslot.features.schema import Feature
-from topslot.features.text import fingerprints, join, salt_of
+from topslot.features.text import join, polynomial_hashes
 from topslot.types import Floats, Ints
 from topslot_training.data.log import Log
-from topslot_training.data.rows import feature_column
+from topslot_training.data.parsed import feature_column
 
 _GIVES_AWAY = 0.95
 _FEWEST_OF_A_KIND = 5
@@ -26,7 +26,7 @@ def find_leaks(log: Log) -> dict[str, str]:
         labels = dict(zip(labels, counts, strict=True))
     leaks = {}
     for feature in log.config.features.declared():
-        if feature.kind == "list" or feature.name in (columns.ad, columns.query):
+        if feature.form in ("bag", "vector") or feature.name in (columns.ad, columns.query):
             continue
         column = sample[feature_column(feature.name)]
         for name, label in labels.items():
@@ -50,7 +50,7 @@ def _copies(feature: Feature, column: pl.Series, values: Floats | Ints) -> bool:
     if len(values) - counts.max() < _FEWEST_OF_A_KIND:
         return False
     if feature.kind == "categorical":
-        distinct = fingerprints(join(distinct.tolist()), salt_of(feature.name))
+        distinct = polynomial_hashes(join(distinct.tolist()))
     return bool(np.all(column.to_numpy() == distinct[index]))
 
 

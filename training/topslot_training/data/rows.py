@@ -1,27 +1,34 @@
 """A file's batches as checked rows under fixed names.
 
-A row holds `label` (clicks per impression) and `weight` (impressions), whichever of `position`,
-`time`, `request`, `ad`, `query`, `segment`, `randomized`, `outcome` and `propensity` the log has,
-and each feature under `feature_column(name)`: ids as their fingerprints, numbers as they are.
+| Column | Holds |
+| `label`, `weight` | clicks per impression, and the impressions that the row stands for |
+| `position`, `randomized` | as logged |
+| `time` | Unix seconds, if the log has them |
+| `request`, `ad`, `query`, `segment` | if the log has them: 64-bit keys, and the segment's text |
+| `outcome`, `conversion_time`, `value`, `propensity` | if the log has them |
+| `observed_until` | up to when conversions were known for the row, if that was before this log's end |
+| `event_key` | what tells a later run that a conversion belongs to this row |
+| `feature_column(name)` | each feature's parsed values |
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from topslot.features.schema import Feature
+from topslot.features.text import mixed, pair_keys, salt_of
 from topslot_training.config import Columns, Reading
-from topslot_training.data.reading.cells import BatchReader, Findings, missing_key, numbered_batches
+from topslot_training.data.features import FeatureReader
+from topslot_training.data.joins.facts import KEY_COLUMN
+from topslot_training.data.kinds import categorical
+from topslot_training.data.parsed import TYPES, feature_column
+from topslot_training.data.reading.cells import BatchReader, Findings, numbered_batches
 from topslot_training.data.reading.files import LogFile
-
-FEATURE_TYPES = {"categorical": pl.UInt64(), "numeric": pl.Float64(), "list": pl.List(pl.UInt64)}
-
-
-def feature_column(name: str) -> str:
-    return f"feature:{name}"
+from topslot_training.data.tables import Table
 
 
 class Carried(NamedTuple):
@@ -32,30 +39,42 @@ class Carried(NamedTuple):
     read: Callable[[BatchReader, str], pl.Series]
 
 
-@dataclass
+@dataclass(frozen=True)
 class RowReader:
+    """Reads files by one config, and keeps what it notices in `findings`."""
+
     columns: Columns
     features: Sequence[Feature]
     reading: Reading
-    respell: bool = False
-    extras: Sequence[Feature] = ()
-    """Features that only another version needs. Their bad values read as missing, and stop nothing."""
+    respell: Collection[str] = ()
+    supplied: Collection[str] = ()
+    """Features that a table has, so that a file need not."""
+    tables: Sequence[Table] = ()
+    """Those to fill them in from. Without, they are left missing."""
     carried: Sequence[Carried] = ()
     findings: Findings = field(default_factory=Findings)
+    feature_reader: FeatureReader = field(default_factory=FeatureReader)
 
     def read(self, file: LogFile) -> Iterator[pl.DataFrame]:
-        names = [name for name in self.columns.model_dump().values() if name] + [
-            f.name for f in (*self.features, *self.extras)
-        ]
-        names += [c.column for c in self.carried]
-        for batch, numbers in numbered_batches(file, list(dict.fromkeys(names))):
+        names = [name for name in self.columns.model_dump().values() if name] + [c.column for c in self.carried]
+        names += [f.name for f in self.features if f.name not in self.supplied or f.name in file.columns]
+        names += [KEY_COLUMN] * (KEY_COLUMN in file.columns)
+        for batch, numbers in numbered_batches(file, names):
             reader = BatchReader(file, batch, self.findings, self.respell)
-            rows = {feature_column(f.name): reader.feature(f) for f in self.features}
-            rows |= self._labels(reader) | self._parts(reader, rows)
-            rows |= {c.alias: c.read(reader, c.column) for c in self.carried}
-            lenient = BatchReader(file, batch, Findings(), self.respell)
-            rows |= {feature_column(f.name): lenient.feature(f) for f in self.extras}
-            yield reader.settle(pl.DataFrame(rows), numbers, self.reading.skip_bad_rows).filter(pl.col("weight") > 0)
+            columns = self.feature_reader.read_all(reader, self.features, names, len(batch))
+            columns |= self._labels(reader) | self._roles(reader, columns, len(batch))
+            columns |= {c.alias: c.read(reader, c.column) for c in self.carried}
+            if self.columns.conversion:
+                columns["event_key"] = batch[KEY_COLUMN] if KEY_COLUMN in batch else _own_key(columns)
+            rows = reader.settle(pl.DataFrame(columns), numbers, self.reading.skip_bad_rows)
+            yield self._filled(rows.filter(pl.col("weight") > 0))
+
+    def _filled(self, rows: pl.DataFrame) -> pl.DataFrame:
+        for table in self.tables:
+            rows, absent = table.fill(rows)
+            if absent:
+                self.findings.counts[f"rows whose `{table.schema.key}` is not in table `{table.schema.name}`"] += absent
+        return rows
 
     def _labels(self, reader: BatchReader) -> dict[str, pl.Series]:
         columns = self.columns
@@ -74,8 +93,8 @@ class RowReader:
         rows = {"label": clicks / views, "weight": views * stands_for}
         if columns.weight:
             rows["stands_for"] = stands_for
-        rows |= self._outcome(reader, clicks, views)
-        return {name: column.cast(pl.Float32) for name, column in rows.items()}
+        rows = {name: column.cast(pl.Float32) for name, column in (rows | self._outcome(reader, clicks, views)).items()}
+        return rows | (self._order(reader, rows["outcome"] > 0) if columns.conversion else {})
 
     def _outcome(self, reader: BatchReader, clicks: pl.Series, views: pl.Series) -> dict[str, pl.Series]:
         """Conversions per click, or the grade; 0 where there was no click."""
@@ -95,13 +114,27 @@ class RowReader:
             return {}
         rows = {"outcome": outcome.zip_with(~unclicked.fill_null(True), pl.Series([0.0]))}
         if columns.propensity:
-            chance = reader.number(columns.propensity)
-            reader.demand(unclicked | ((chance > 0) & (chance <= 1)), columns.propensity, "a probability above 0")
-            rows["propensity"] = chance.fill_null(1)
+            propensity = reader.number(columns.propensity)
+            good = unclicked | ((propensity > 0) & (propensity <= 1))
+            reader.demand(good, columns.propensity, "a probability above 0")
+            rows["propensity"] = propensity.fill_null(1)
         return rows
 
-    def _parts(self, reader: BatchReader, features: dict[str, pl.Series]) -> dict[str, pl.Series]:
+    def _order(self, reader: BatchReader, converted: pl.Series) -> dict[str, pl.Series]:
+        """When each conversion came and what it was worth. They are null where there is none, and where unknown."""
         columns, rows = self.columns, {}
+        if columns.conversion_time:
+            rows["conversion_time"] = reader.time(columns.conversion_time, optional=True)
+        if columns.time:
+            rows["observed_until"] = pl.repeat(None, len(converted), dtype=pl.Float64, eager=True)
+        if columns.value:
+            rows["value"] = value = reader.number(columns.value)
+            reader.demand(value.is_between(0, 1e15).fill_null(True) | ~converted, columns.value, "a value of 0 or more")
+        return {name: column.set(~converted.fill_null(False), None) for name, column in rows.items()}
+
+    def _roles(self, reader: BatchReader, features: dict[str, pl.Series], size: int) -> dict[str, pl.Series]:
+        columns = self.columns
+        rows = {"position": pl.ones(size, pl.Int16, eager=True), "randomized": pl.repeat(False, size, eager=True)}
         if columns.position:
             rows["position"] = reader.position(columns.position, self.reading.max_position)
         if columns.time:
@@ -110,12 +143,23 @@ class RowReader:
             rows["randomized"] = reader.whole_number(columns.randomized, 0, 1, "true or false") > 0
         if columns.segment:
             rows["segment"] = reader.text(columns.segment)
-        for part in ("request", "ad", "query"):
-            if name := getattr(columns, part):
-                known = features.get(feature_column(name))
-                rows[part] = known if known is not None and known.dtype == pl.UInt64 else reader.key(name)
+        for role in ("request", "ad", "query"):
+            if name := getattr(columns, role):
+                hashes = features.get(feature_column(name))
+                if hashes is None or hashes.dtype != TYPES["id"]:
+                    hashes = categorical.parse(reader.text(name))
+                rows[role] = pl.Series(mixed(hashes.to_numpy(), salt_of(name)))
+                if role == "request":
+                    reader.demand(hashes != 0, name, "a request's id")
         for name in filter(None, (columns.request, columns.ad)):
             reader.refuse_rounded_ids(name)
-        if columns.request:
-            reader.demand(rows["request"] != missing_key(columns.request), columns.request, "a request's id")
         return rows
+
+
+def _own_key(columns: dict[str, pl.Series]) -> pl.Series:
+    """The same when a row is sent again with its conversion, in any later release."""
+    ids = [column.to_numpy() for column in columns.values() if column.dtype == TYPES["id"]]
+    numbers = [
+        columns[name].cast(pl.Float64).to_numpy().view(np.uint64) for name in ("position", "time") if name in columns
+    ]
+    return pl.Series(reduce(lambda key, more: mixed(pair_keys(key, more)), [*numbers, *ids]))

@@ -6,7 +6,7 @@ import polars as pl
 from topslot.scorer import Scorer
 from topslot.types import Arrays
 from topslot_training.config import Config, parse_config
-from topslot_training.data.encoding import encode
+from topslot_training.data.encoded import encode
 
 _ROWS_A_CALL = 2048  # keeps a layer's output in the CPU's cache
 

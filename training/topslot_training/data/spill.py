@@ -11,7 +11,7 @@ import polars as pl
 
 from topslot.types import Ints
 
-_FAN_OUT = 64
+_FAN_OUT = 64  # the most parts that a frame is cut into at once: smaller pieces are slow to write and read
 
 
 class SpillFile:
@@ -25,6 +25,10 @@ class SpillFile:
         self.sizes: defaultdict[int, int] = defaultdict(int)
         for part, frame in enumerate(frames):
             self.append(part, frame)
+
+    @property
+    def bytes(self) -> int:
+        return self._file.tell()
 
     def append(self, part: int, frame: pl.DataFrame) -> None:
         self._empty = frame.clear()
@@ -64,22 +68,31 @@ class SpillFile:
         return map(self.read, sorted(self.sizes))
 
 
-def regroup(frames: Iterable[pl.DataFrame], part_of: Callable[[pl.DataFrame], Ints], parts: int) -> SpillFile:
+class Regrouper:
     """An external partition. With many parts it takes two rounds, which keeps the pieces large."""
-    if parts > _FAN_OUT:
-        width, groups = -(-parts // _FAN_OUT), SpillFile()
-        for frame in frames:
-            wanted = part_of(frame)
-            groups.scatter(frame.with_columns(spill_part=wanted), wanted // width)
+
+    def __init__(self, parts: int) -> None:
+        self._width, self._spill = -(-parts // _FAN_OUT), SpillFile()
+
+    def add(self, frame: pl.DataFrame, parts: Ints) -> None:
+        """`parts` names each row's part."""
+        self._spill.scatter(frame.with_columns(spill_part=parts) if self._width > 1 else frame, parts // self._width)
+
+    def finish(self) -> SpillFile:
+        if self._width == 1:
+            return self._spill
         spill = SpillFile()
-        for group in range(_FAN_OUT):
-            for frame in gather_rows(groups.pieces(group), 1 << 17):
+        for group in range(_FAN_OUT) if self._spill.sizes else ():
+            for frame in gather_rows(self._spill.pieces(group), 1 << 17):
                 spill.scatter(frame.drop("spill_part"), frame["spill_part"].to_numpy())
         return spill
-    spill = SpillFile()
+
+
+def regroup(frames: Iterable[pl.DataFrame], part_of: Callable[[pl.DataFrame], Ints], parts: int) -> SpillFile:
+    regrouper = Regrouper(parts)
     for frame in frames:
-        spill.scatter(frame, part_of(frame))
-    return spill
+        regrouper.add(frame, part_of(frame))
+    return regrouper.finish()
 
 
 def gather_rows(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:

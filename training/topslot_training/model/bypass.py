@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from topslot.types import Floats
 from topslot_training.model.layers import LOGIT_LIMIT, Inputs, output_layer
 
-_PRIOR_VIEWS = 1.0
+_PRIOR_VIEWS = 1.0  # given to a position with no clicks, so that its CTR is above 0
 
 
 def observed_ctrs(clicks: Floats, views: Floats) -> Floats:
@@ -26,7 +26,9 @@ class Bypass(nn.Module):
     """As it stands here it ignores position. `table[segment, slot]` is its input for each slot."""
 
     held: ClassVar[bool] = False
+    """Whether a lower slot's probability is the top slot's times the curve."""
     steers: ClassVar[bool] = False
+    """Whether it reaches into Base."""
     ctrs: Tensor
 
     def __init__(self, table: Floats) -> None:
@@ -43,6 +45,7 @@ class Bypass(nn.Module):
         return None
 
     def forward(self, logit: Tensor, inputs: Inputs) -> Tensor:
+        """From each row's relevance, as a logit, to its probability of a click at its `position_ctr`."""
         return logit.sigmoid()
 
 
@@ -70,9 +73,9 @@ class FreeBypass(AdditiveBypass):
 
     def __init__(self, table: Floats) -> None:
         super().__init__(table)
-        self._mean, self._spread = float(self.table.mean()), float(self.table.std()) or 1.0
+        self._mean, self._deviation = float(self.table.mean()), float(self.table.std()) or 1.0
         self.layers = nn.Sequential(nn.Linear(1, 8), nn.Tanh(), output_layer(8))
 
     def shift(self, inputs: Inputs) -> Tensor:
-        shift: Tensor = self.layers((inputs["position_ctr"][:, None] - self._mean) / self._spread).squeeze(1)
+        shift: Tensor = self.layers((inputs["position_ctr"][:, None] - self._mean) / self._deviation).squeeze(1)
         return shift

@@ -1,8 +1,8 @@
-"""The click network: Base, Prediction and a Bypass.
+"""The click network: Base, Prediction and a Bypass (Moore et al. 2018).
 
-Base reads a row twice. Its *wide* half adds up a logit from each id's effect, the numbers and the
-dot products of all pairs of embeddings; its *deep* half is a stack of layers over the same inputs.
-Together they are Z_A. Prediction turns the deep half into a correction of the wide logit.
+Base reads a row twice. Its *linear* half weighs the row's signals: the wide model's effects and content, and the
+numbers. To that it adds the embeddings' dot products. Its *deep* half is a backbone over the same inputs. Together they
+are Z_A. Prediction turns the deep half into a correction of the linear one, and the Bypass brings in position.
 """
 
 from typing import NamedTuple
@@ -10,155 +10,146 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from topslot.features.encoder import SIDES
+from topslot.features.scaling import NUMBER_LIMIT
+from topslot.features.schema import Schema
 from topslot.types import Floats
 from topslot_training import config
-from topslot_training.data.encoding import Encoding
+from topslot_training.model.backbones import Backbone
+from topslot_training.model.backbones.mlp import Mlp
 from topslot_training.model.bypass import Bypass
-from topslot_training.model.layers import LOGIT_LIMIT, Inputs, SplitLinear, hidden_layers, output_layer
-from topslot_training.model.sides import IdTables, Side
+from topslot_training.model.embeddings import Embeddings, embedded_fields
+from topslot_training.model.layers import LOGIT_LIMIT, Inputs, ParameterGroup, Part, SplitLinear, weight_matrices
+from topslot_training.model.sides import joint_scope, numbers_of, parts_of, sides_of
+from topslot_training.model.wide import Content, Effects, WideSignals
+from topslot_training.stats.effects.content import ContentBasis, ContentWeights
 
-_CONTENT_LAYERS = (48, 24)
+_PRUNING_TOLERANCE = 2e-5  # on the logit, which keeps a probability well within the export's 1e-5
+_BFLOAT16_MULTIPLE = 32  # each new shape costs bfloat16 a compilation, which a part's odd last batch would not repay
 
 
 class Representation(NamedTuple):
+    """What Base makes of some rows."""
+
     deep: Tensor
-    wide_logit: Tensor
-    vectors: list[Tensor]
-    """What Base was given: one for each side."""
+    """[row, the backbone's width]"""
+    linear: Tensor
+    """[row, 1], a logit"""
+    effects: list[Tensor]
+    """As in `WideSignals`, or empty for a network without a wide model."""
+    numbers: list[Tensor]
 
     def z_a(self) -> Tensor:
-        return torch.cat([self.deep.float(), self.wide_logit], 1)
-
-
-class Content(nn.Module):
-    """What the numbers alone say about an ad, before any of its clicks. It leaves running counters out."""
-
-    keep: Tensor
-
-    def __init__(self, sides: list[Side], counters: set[str]) -> None:
-        super().__init__()
-        self._names = [f"{side.name}_numbers" for side in sides if side.numbers]
-        self._widths = [len(side.numbers) for side in sides if side.numbers]
-        self.register_buffer("keep", torch.tensor([float(n not in counters) for side in sides for n in side.numbers]))
-        self.first = SplitLinear(self._widths, _CONTENT_LAYERS[0])
-        self.rest = nn.Sequential(nn.ReLU(), *hidden_layers(_CONTENT_LAYERS), output_layer(_CONTENT_LAYERS[-1]))
-
-    def forward(self, inputs: Inputs) -> Tensor:
-        parts = [inputs[name] * keep for name, keep in zip(self._names, self.keep.split(self._widths), strict=True)]
-        logit: Tensor = self.rest(self.first(parts))
-        return logit
-
-
-class Base(nn.Module):
-    halves: Tensor
-
-    def __init__(self, encoding: Encoding, embedding: int, hidden: list[int], with_effects: bool) -> None:
-        super().__init__()
-        self.tables = IdTables(encoding, embedding, with_effects)
-        self.sides = [side for name in SIDES if (side := Side(name, encoding.schema, self.tables)).width]
-        self._registered = nn.ModuleList(self.sides)
-        self.wide = SplitLinear([side.signals.shape[1] for side in self.sides], 1, zero=True)
-        self.wide.add(torch.tensor([x for s in self.sides for x in [1.0, 0.0] * s.effects + [0.0] * len(s.numbers)]))
-        self.early = SplitLinear([side.signals.shape[1] for side in self.sides], 1, zero=True)
-        self.content: Content | None = None
-        self.first, self.rest = SplitLinear([side.width for side in self.sides], hidden[0]), hidden_layers(hidden)
-        self.from_wide = nn.Parameter(torch.empty(hidden[0], 1).uniform_(-0.1, 0.1))
-        self.register_buffer("halves", torch.tensor([[0.5]] * embedding + [[0.0]]), persistent=False)
-        self._first_order = float(not with_effects)
-        self.half_precision = False
-
-    def signals(self, found: Representation) -> list[Tensor]:
-        """Side by side: each id's effect and its certainty, then the numbers."""
-        return [vector @ side.signals for side, vector in zip(self.sides, found.vectors, strict=True)]
-
-    def is_number(self) -> Tensor:
-        """Which of the signals are numbers, and not effects."""
-        return torch.tensor(
-            [x for s in self.sides for x in [False] * 2 * s.effects + [True] * len(s.numbers)], dtype=torch.bool
-        )
-
-    def on_numbers(self, slopes: Floats) -> Tensor:
-        """Weights for all signals: these on the numbers, and 0 on the effects."""
-        is_number = self.is_number()
-        return torch.zeros(len(is_number)).masked_scatter(is_number, torch.tensor(slopes, dtype=torch.float32))
-
-    def forward(self, inputs: Inputs, steer: Tensor | None = None) -> Representation:
-        vectors = [side(inputs, self.tables) for side in self.sides]
-        sums = self._sums(vectors)
-        linear = sums[:, -1:]
-        if self.content:
-            linear = linear + self.content(inputs)
-        # Each new shape costs bfloat16 a compilation, which a part's odd last batch would not repay.
-        halved = self.half_precision and self.training and len(sums) % 32 == 0
-        with torch.autocast(sums.device.type, torch.bfloat16, enabled=halved):
-            first = self.first(vectors, steer)
-            if self.content:
-                first = torch.addmm(first, (linear - self.wide.bias).detach(), self.from_wide.T)
-            deep = self.rest(first.relu_())
-        found = Representation(deep, torch.addmm(linear, sums * sums, self.halves), vectors)
-        if "earliness" in inputs:
-            # Early in a log the effects know little and a counter knows more. That must not be carried into serving.
-            return found._replace(
-                wide_logit=found.wide_logit + inputs["earliness"][:, None] * self.early(self.signals(found))
-            )
-        return found
-
-    def _sums(self, vectors: list[Tensor]) -> Tensor:
-        """The sum of the embeddings, then the wide logit's linear terms, in one product for each side.
-
-        All pairs' dot products add up to half of the sum's squared length, less the embeddings' own.
-        Where ids have no effects, an embedding's first number serves as one.
-        """
-        sums = nn.functional.pad(self.wide.bias, (self.tables.width, 0))
-        for side, weights, vector in zip(self.sides, self.wide.weights, vectors, strict=True):
-            linear = (
-                (side.signals * weights).sum(1, keepdim=True)
-                - side.squares / 2
-                + self._first_order * side.summed[:, :1]
-            )
-            sums = torch.addmm(sums, vector, torch.cat([side.summed, linear], 1))
-        return sums
+        return torch.cat([self.deep.float(), self.linear], 1)
 
 
 class Calibration(nn.Module):
     """Carries the logit from the ads that the old ranker chose over to all eligible ones."""
 
-    def __init__(self, base: Base) -> None:
+    def __init__(self, numbers: list[Part], scale: float, slopes: Floats, level: float) -> None:
         super().__init__()
-        self.scale = nn.Parameter(torch.ones(1))
-        self.shift = SplitLinear([weight.shape[1] for weight in base.wide.weights], 1, zero=True)
+        self.scale, self.shift = scale, SplitLinear(numbers, 1, zero=True).requires_grad_(False)
+        self.shift.add(torch.tensor(slopes), level)
 
-    def forward(self, logit: Tensor, signals: list[Tensor]) -> Tensor:
-        calibrated: Tensor = logit * self.scale + self.shift(signals)
+    def forward(self, logit: Tensor, numbers: list[Tensor]) -> Tensor:
+        calibrated: Tensor = logit * self.scale + self.shift(numbers)
         return calibrated
 
 
 class ClickNetwork(nn.Module):
-    def __init__(self, encoding: Encoding, shape: config.Network, bypass: Bypass, with_effects: bool = False) -> None:
+    """Gives the probability of a click at each row's `position_ctr`.
+
+    A network `with_wide` needs `set_wide` before it can score rows that do not bring their own signals. Without a wide
+    model, the embeddings carry the ids' effects.
+    """
+
+    level: Tensor
+
+    def __init__(self, schema: Schema, shape: config.Network, bypass: Bypass, level: float, with_wide: bool) -> None:
         super().__init__()
-        in_base = shape.hidden[:-1] or shape.hidden
-        self.base = Base(encoding, shape.embedding, in_base, with_effects)
-        self.prediction = hidden_layers(shape.hidden[len(in_base) - 1 :])
-        self.output = output_layer(shape.hidden[-1])
-        self.bypass = bypass
+        self.sides, self.bypass, self.with_wide = sides_of(schema), bypass, with_wide
+        self.register_buffer("level", torch.tensor(level))
+        self.number_parts = parts_of(self.sides, lambda side: side.numbers)
+        effects = parts_of(self.sides, lambda side: 2 * len(side.fields) * with_wide)
+        content = [Part(1, joint_scope(self.number_parts))] * with_wide
+        self._embedding_parts = parts_of(self.sides, lambda side: shape.embedding * len(embedded_fields(side)))
+        signals = effects + self.number_parts + content
+        self.linear, self.early = SplitLinear(signals, 1, zero=True), SplitLinear(signals, 1, zero=True)
+        trust = [1.0, 0.0] * (len(schema.fields) * with_wide) + [0.0] * len(schema.numbers) + [1.0] * with_wide
+        self.linear.add(torch.tensor(trust))  # the first guess is the wide model as it stands
+        self.backbone: Backbone = Mlp([*signals, *self._embedding_parts, Part(1, joint_scope(signals))], shape.hidden)
+        self.effects: Effects | None = None
+        self.content: Content | None = None
+        self.embeddings: Embeddings | None = None
         self.calibration: Calibration | None = None
-        self.z_a_width = in_base[-1] + 1
+        self.half_precision = False
 
-    def represent(self, inputs: Inputs) -> Representation:
-        found: Representation = self.base(inputs, self.bypass.steer(inputs))
-        return found
+    def set_wide(self, table: Floats, basis: ContentBasis, weights: ContentWeights) -> None:
+        """`table` is [vocabulary row, effect or certainty]."""
+        self.effects = Effects(self.sides, table).to(self.level.device)
+        self.content = Content(basis, weights, self.number_parts).to(self.level.device)
 
-    def logit(self, found: Representation, calibrated: bool = True) -> Tensor:
-        """The appeal of each row, before position. Training fits it to the logged rows, uncalibrated."""
-        with torch.autocast(found.deep.device.type, torch.bfloat16, enabled=found.deep.dtype == torch.bfloat16):
-            last = self.prediction(found.deep)
-        logit: Tensor = self.output(last.float()) + found.wide_logit
-        if self.calibration and calibrated and not self.training:
-            logit = self.calibration(logit, self.base.signals(found))
-        return logit.clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
+    def parameter_groups(self) -> list[ParameterGroup]:
+        return [weight_matrices(self.early)]
 
-    def forward(self, inputs: Inputs, calibrated: bool = True) -> Tensor:
-        """The probability of a click at each row's `position_ctr`."""
-        chance: Tensor = self.bypass(self.logit(self.represent(inputs), calibrated).squeeze(1), inputs)
-        return chance
+    def represent(self, inputs: Inputs, wide: WideSignals | None = None) -> Representation:
+        numbers = numbers_of(self.sides, inputs)
+        if wide is None and self.effects and self.content:
+            wide = WideSignals(self.effects(inputs), self.content(numbers))
+        signals = [*wide.effects, *numbers, _limited(wide.content - self.level)] if wide else numbers
+        linear = self.linear(signals)
+        if wide and wide.earliness is not None:
+            # Early in a log the effects know little and a counter knows more. That must not be carried into serving.
+            linear = linear + wide.earliness * self.early(signals)
+        embedded = self.embeddings(inputs) if self.embeddings else []
+        with self._precision(len(linear) if self.training else 1):
+            parts = [
+                *signals,
+                *(embedded or [None] * len(self._embedding_parts)),
+                _limited(linear.detach()) if wide else None,
+            ]
+            deep = self.backbone.base(parts, self.bypass.steer(inputs))
+        if self.embeddings:
+            linear = linear + self.embeddings.interactions(embedded, first_order=not self.with_wide)
+        return Representation(deep, linear + self.level, wide.effects if wide else [], numbers)
+
+    def logit(self, found: Representation) -> Tensor:
+        """The relevance of each row before position, as [row, 1]. Training fits it to the logged rows."""
+        with self._precision(len(found.deep) if self.training else 1):
+            correction = self.backbone.prediction(found.deep)
+        return _limited(found.linear + correction.float())
+
+    def calibrated(self, logit: Tensor, found: Representation) -> Tensor:
+        return _limited(self.calibration(logit, found.numbers)) if self.calibration else logit
+
+    def forward(self, inputs: Inputs, wide: WideSignals | None = None) -> Tensor:
+        """As [row], on the logged rows' terms: without the calibration."""
+        probability: Tensor = self.bypass(self.logit(self.represent(inputs, wide)).squeeze(1), inputs)
+        return probability
+
+    def _precision(self, rows: int) -> torch.autocast:
+        halved = self.half_precision and rows % _BFLOAT16_MULTIPLE == 0
+        return torch.autocast(self.level.device.type, torch.bfloat16, enabled=halved)
+
+    @torch.no_grad()
+    def prune(self) -> list[int]:
+        """Take out the hidden units that no input can make matter, and return the widths that remain."""
+        self.zero_grad()
+        largest_effect = torch.zeros(2)
+        if self.effects and len(self.effects.table.weight):
+            largest_effect = self.effects.table.weight.abs().amax(0)
+        limits: list[Tensor | None] = [
+            torch.cat([torch.tensor([LOGIT_LIMIT, 1.0] * len(side.bags)), largest_effect.repeat(len(side.ids))])
+            for side in self.sides
+            if side.fields and self.with_wide
+        ]
+        limits += [torch.full((part.width,), NUMBER_LIMIT) for part in self.number_parts]
+        limits += [torch.tensor([LOGIT_LIMIT])] * self.with_wide
+        largest = float(self.embeddings.table.weight.abs().max()) if self.embeddings else 0.0
+        limits += [torch.full((part.width,), largest) for part in self._embedding_parts]
+        limits.append(torch.tensor([LOGIT_LIMIT]))
+        gain = abs(self.calibration.scale) if self.calibration else 1.0
+        return self.backbone.prune(limits, -1 if self.bypass.steers else _PRUNING_TOLERANCE / max(gain, 1))
+
+
+def _limited(logit: Tensor) -> Tensor:
+    return logit.clamp(-LOGIT_LIMIT, LOGIT_LIMIT)

@@ -1,34 +1,57 @@
 """Building blocks for networks whose inputs come in a context side and a candidate side."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from itertools import pairwise
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
-
-from topslot.features.encoder import list_names
 
 Inputs = dict[str, Tensor]
 """The encoder's arrays, by the names that the graph gives them."""
 
 LOGIT_LIMIT = 15.0
+LAYER_PRECISION = 7.0  # of a layer's weights' prior. Higher keeps a small log's model simpler, and slows a large one's.
+_ADAGRAD_START = 0.01  # bounds an id's first steps
+
+
+class ParameterGroup(NamedTuple):
+    """Parameters that share a zero-mean normal prior, which training applies as weight decay."""
+
+    parameters: list[Tensor]
+    precision: float
+
+
+@runtime_checkable
+class HasPriors(Protocol):
+    """A module with parameters that are to be shrunk. No others are."""
+
+    def parameter_groups(self) -> list[ParameterGroup]: ...
+
+
+def weight_matrices(*modules: nn.Module) -> ParameterGroup:
+    """The usual prior for layers: on their weights, and not on their biases."""
+    return ParameterGroup([p for module in modules for p in module.parameters() if p.ndim > 1], LAYER_PRECISION)
 
 
 class Table(nn.Module):
-    """Rows that are updated only when they are looked up.
-
-    `decay[row]` is the row's prior precision over how often it occurs, so that the penalties on all
-    of its occurrences add up to one normal prior.
-    """
+    """Rows that are updated only when they are looked up, by row-wise Adagrad."""
 
     decay: Tensor
+    """[row]: its prior's precision over how often it occurs, so that all its occurrences add up to one normal prior."""
+    squares: Tensor
+    """[row]: the sum of its squared gradients so far, which slows its further steps."""
 
-    def __init__(self, rows: int, width: int, rate: float, spread: float = 0.0) -> None:
+    def __init__(self, weight: Tensor, rate: float = 0.0) -> None:
+        """With a learning `rate` of 0, training leaves the table alone."""
         super().__init__()
-        self.weight, self.rate = nn.Parameter(torch.empty(rows, width).normal_(0, spread)), rate
+        self.weight, self.rate = nn.Parameter(weight, requires_grad=rate > 0), rate
         self.lookups: list[tuple[Tensor, Tensor]] = []
         """Since the last step: the rows asked for, and the copies of them that gradients flow to."""
+        rows = len(weight) if rate else 0
         self.register_buffer("decay", torch.zeros(rows), persistent=False)
+        self.register_buffer("squares", torch.full((rows,), _ADAGRAD_START))
 
     def forward(self, rows: Tensor) -> Tensor:
         if not (self.training and self.weight.requires_grad and torch.is_grad_enabled()):
@@ -38,24 +61,42 @@ class Table(nn.Module):
         return found
 
 
+class Scope(IntEnum):
+    """How many rows a tensor may have in serving."""
+
+    CONSTANT = 0
+    """One."""
+    CONTEXT = 1
+    """One, or one for each candidate if any of them overrides the context."""
+    CANDIDATE = 2
+
+
+class Part(NamedTuple):
+    """Some columns of a layer's input."""
+
+    width: int
+    scope: Scope
+
+
 class SplitLinear(nn.Module):
     """A linear layer over parts side by side. A part with one row stands for all rows, and is computed once."""
 
-    def __init__(self, widths: Sequence[int], out: int, zero: bool = False) -> None:
+    def __init__(self, parts: Sequence[Part], out: int, zero: bool = False) -> None:
         super().__init__()
-        limit = 0 if zero else max(sum(widths), 1) ** -0.5
-        self.weights = nn.ParameterList(torch.empty(out, width).uniform_(-limit, limit) for width in widths)
+        limit = 0 if zero else max(sum(part.width for part in parts), 1) ** -0.5
+        self.weights = nn.ParameterList(torch.empty(out, part.width).uniform_(-limit, limit) for part in parts)
         self.bias = nn.Parameter(torch.empty(out).uniform_(-limit, limit))
+        self._by_scope = [[index for index, part in enumerate(parts) if part.scope == scope] for scope in Scope]
 
-    def forward(self, parts: Sequence[Tensor], onto: Tensor | None = None) -> Tensor:
-        total: Tensor = self.bias
-        weights: Sequence[Tensor] = list(self.weights)
-        if self.training:  # no part is shared, and one product is quicker than several
-            parts, weights = [torch.cat(list(parts), 1)], [torch.cat(list(weights), 1)]
-        for part, weight in zip(parts, weights, strict=True):
-            if weight.shape[1]:
-                total = torch.addmm(total, part, weight.T)
-        return total if onto is None else total + onto
+    def forward(self, parts: Sequence[Tensor | None]) -> Tensor:
+        """Each part is [row, its width]. One that is None counts as zeros."""
+        total: Tensor = self.bias[None]
+        weights: list[Tensor] = list(self.weights)
+        for indexes in [range(len(parts))] if self.training else self._by_scope:  # in training no row is shared
+            if given := [(part, weights[index]) for index in indexes if (part := parts[index]) is not None]:
+                inputs, matrix = (side_by_side(tensors) for tensors in zip(*given, strict=True))
+                total = torch.addmm(total, inputs, matrix.T)
+        return total
 
     @torch.no_grad()
     def add(self, weights: Tensor, bias: float = 0.0) -> None:
@@ -63,6 +104,10 @@ class SplitLinear(nn.Module):
         for weight, change in zip(self.weights, weights.split([w.shape[1] for w in self.weights], -1), strict=True):
             weight += change.to(weight)
         self.bias.add_(bias)
+
+
+def side_by_side(tensors: Sequence[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors), 1)
 
 
 def hidden_layers(sizes: Sequence[int]) -> nn.Sequential:
@@ -76,9 +121,3 @@ def output_layer(width: int) -> nn.Linear:
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
-
-
-def mean_of_list(inputs: Inputs, index: int, vectors: Tensor) -> Tensor:
-    """Each row's mean over a list feature, given a vector for each of its tokens."""
-    _, owners, sizes = (inputs[name] for name in list_names(index))
-    return vectors.new_zeros(sizes.shape[0], vectors.shape[1]).index_add(0, owners, vectors) / sizes[:, None]

@@ -1,74 +1,119 @@
-"""The tower that predicts what follows a click, on top of what the click network has learned."""
+"""The towers that predict what follows a click, on top of what the click network has learned."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from topslot_training.data.encoding import Encoding
-from topslot_training.model.click import ClickNetwork, Representation
-from topslot_training.model.layers import LOGIT_LIMIT, Inputs, SplitLinear, Table, output_layer
+from topslot.types import Floats
+from topslot_training.model.click import ClickNetwork
+from topslot_training.model.layers import (
+    LOGIT_LIMIT,
+    Inputs,
+    ParameterGroup,
+    Part,
+    SplitLinear,
+    output_layer,
+    weight_matrices,
+)
+from topslot_training.model.sides import parts_of
+from topslot_training.model.wide import Content, Effects
+from topslot_training.stats.effects.content import ContentBasis, ContentWeights
 
 _EFFECT_RATE = 0.05
-_HIDDEN = 16
-_TYPICAL_LOGIT = -2.0
+_HIDDEN = 16  # outcomes are few, and more units only overfit them
 
 
-class Shared(NamedTuple):
-    """What the tower is given. The click network is not changed through any of it."""
+class TowerInputs(NamedTuple):
+    """What a tower is given. The click network is not changed through any of it."""
 
-    ids: list[Tensor]
-    signals: list[Tensor]
-    """The click network's signals, then its logit."""
-    deep: Tensor
+    inputs: Inputs
+    numbers: list[Tensor]
+    """[row, width] each: the graph's numbers, each side's click effects, and the click logit less its level."""
+    logit: Tensor
+    """[row, 1]: the click logit, before any calibration."""
 
 
-def share(click: ClickNetwork, inputs: Inputs, found: Representation, logit: Tensor) -> Shared:
-    ids = [inputs[name] for name in ("context_ids", "candidate_ids") if name in inputs]
-    return Shared(ids, [*click.base.signals(found), logit - _TYPICAL_LOGIT], found.deep)
+def tower_parts(click: ClickNetwork) -> list[Part]:
+    effects = parts_of(click.sides, lambda side: len(side.fields) * click.with_wide)
+    return [*click.number_parts, *effects, Part(1, max(side.scope for side in click.sides))]
+
+
+def tower_inputs(click: ClickNetwork, inputs: Inputs) -> tuple[TowerInputs, Tensor]:
+    """With them comes the calibrated click logit, as [row, 1]."""
+    found = click.represent(inputs)
+    logit = click.logit(found)
+    numbers = [*found.numbers, *(effects[:, ::2] for effects in found.effects), logit - click.level]
+    return TowerInputs(inputs, numbers, logit), click.calibrated(logit, found)
+
+
+class WideTower(nn.Module):
+    """A wide model of an outcome: its own effect for each id, and its own content."""
+
+    def __init__(self, click: ClickNetwork, effects: Floats, basis: ContentBasis, content: ContentWeights) -> None:
+        """`effects` is [vocabulary row]."""
+        super().__init__()
+        self.effects = Effects(click.sides, effects[:, None], _EFFECT_RATE)
+        self.content = Content(basis, content, tower_parts(click))
+
+    def forward(self, given: TowerInputs) -> Tensor:
+        """[row]"""
+        logit: Tensor = self.content(given.numbers)
+        for effects in self.effects(given.inputs):
+            logit = logit + effects.sum(1, keepdim=True)
+        return logit.squeeze(1)
 
 
 class OutcomeTower(nn.Module):
-    certainty: Tensor
-    variances: Tensor
-    """Of each field's effects. Only training reads these two."""
+    """The logit of a conversion after a click, or of the grade scaled to between 0 and 1.
 
-    def __init__(self, click: ClickNetwork, encoding: Encoding) -> None:
+    It starts as the exact wide model. A conversion method may move that model's effects, and train the correction.
+    """
+
+    def __init__(self, click: ClickNetwork, wide: WideTower) -> None:
         super().__init__()
-        table_rows, fields = len(encoding.fields), len(encoding.schema.fields)
-        widths = [weight.shape[1] for weight in click.base.wide.weights] + [1]
-        self.effects = Table(table_rows, 1, _EFFECT_RATE)
-        self.register_buffer("certainty", torch.zeros(table_rows))
-        self.register_buffer("variances", torch.ones(fields))
-        self.wide = SplitLinear(widths, 1, zero=True)
-        self.first = SplitLinear([*widths, click.z_a_width - 1], _HIDDEN)
-        self.output = output_layer(_HIDDEN)
+        self.wide, self.linear = wide, SplitLinear(tower_parts(click), 1, zero=True)
+        self.hidden, self.output = SplitLinear(tower_parts(click), _HIDDEN), output_layer(_HIDDEN)
 
-    def forward(self, shared: Shared) -> Tensor:
-        """The logit of a conversion after a click, or of the grade scaled to between 0 and 1."""
-        logit: Tensor = self.wide(shared.signals) + self.output(self.first([*shared.signals, shared.deep]).relu())
-        for ids in shared.ids:
-            logit = logit + self.effects(ids).sum(1)
-        return logit.squeeze(1).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
+    def parameter_groups(self) -> list[ParameterGroup]:
+        return [weight_matrices(self.hidden, self.output)]
+
+    def forward(self, given: TowerInputs) -> Tensor:
+        correction = self.linear(given.numbers) + self.output(self.hidden(given.numbers).relu())
+        logit: Tensor = self.wide(given) + correction.squeeze(1)
+        return logit.clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
+
+
+class Outcomes(NamedTuple):
+    """What a model predicts besides clicks."""
+
+    tower: nn.Module | None = None
+    """From `TowerInputs` to a logit."""
+    grades: tuple[float, float] | None = None
+    """The lowest and the highest grade, if the tower predicts grades."""
+    value: WideTower | None = None
+    """Gives the log of a conversion's expected value."""
+    value_range: tuple[float, float] = (0.0, 0.0)
+    """Bounds on that log."""
 
 
 class Servable(nn.Module):
     """The exported graph. It has no Bias net."""
 
-    def __init__(
-        self, click: ClickNetwork, tower: OutcomeTower | None = None, grades: tuple[float, float] | None = None
-    ) -> None:
+    def __init__(self, click: ClickNetwork, outcomes: Outcomes | None = None) -> None:
         super().__init__()
-        self.click, self.tower, self.grades = click, tower, grades
+        self.click = click
+        self.tower, self._grades, self.value, self._value_range = outcomes or Outcomes()
 
     def forward(self, inputs: Inputs) -> dict[str, Tensor]:
-        found = self.click.represent(inputs)
-        logit = self.click.logit(found)
+        given, logit = tower_inputs(self.click, inputs)
         outputs = {"pctr": self.click.bypass(logit.squeeze(1), inputs)}
         if self.tower:
-            rate = torch.sigmoid(self.tower(share(self.click, inputs, found, logit)))
-            if self.grades:
-                outputs["expected_grade"] = self.grades[0] + (self.grades[1] - self.grades[0]) * rate
+            rate = self.tower(given).clamp(-LOGIT_LIMIT, LOGIT_LIMIT).sigmoid()
+            if self._grades:
+                outputs["expected_grade"] = self._grades[0] + (self._grades[1] - self._grades[0]) * rate
             else:
                 outputs["pcvr"] = rate
+        if self.value:
+            outputs["expected_value"] = torch.exp(self.value(given).clamp(*self._value_range))
         return outputs

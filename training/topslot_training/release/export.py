@@ -16,9 +16,7 @@ from topslot.features.schema import Schema
 from topslot.scorer import TOLERANCE, open_graph
 from topslot.types import Arrays
 from topslot.versions.manifest import GRAPH, WEIGHTS
-from topslot_training.data.encoding import Encoding
 from topslot_training.model.outcome import Servable
-from topslot_training.model.pruning import prune
 from topslot_training.runtime.randomness import stream
 from topslot_training.trainer.batches import tensors
 
@@ -28,15 +26,11 @@ _CHECKED_ROWS = (1, 2, 1000)
 def sample_inputs(encoder: Encoder, values: dict[str, list[Any]], rows: int, shared: bool = False) -> Arrays:
     """Rows drawn from some values of each feature. With `shared`, the context is one row."""
     random = stream("checks", rows)
-    return encoder.encode(
-        {
-            f.name: [
-                values[f.name][i]
-                for i in random.integers(len(values[f.name]), size=1 if shared and f.context else rows)
-            ]
-            for f in encoder.schema.features
-        }
-    )
+    drawn = {
+        f.name: random.integers(len(values[f.name]), size=1 if shared and f.context else rows)
+        for f in encoder.schema.features
+    }
+    return encoder.encode({name: [values[name][i] for i in picks] for name, picks in drawn.items()})
 
 
 @torch.no_grad()
@@ -44,17 +38,16 @@ def torch_outputs(model: Servable, inputs: Arrays) -> Arrays:
     return {name: values.numpy() for name, values in model(tensors(inputs)).items()}
 
 
-def export_graph(model: Servable, encoding: Encoding, values: dict[str, list[Any]], folder: Path) -> list[int]:
-    """Fuse and prune `model` in place, write it, and check it against what it gave before. Returns the widths left."""
-    encoder, ctrs = encoding.encoder, model.click.bypass.table[0]
+def export_graph(model: Servable, encoder: Encoder, values: dict[str, list[Any]], folder: Path) -> list[int]:
+    """Prune `model` in place, write it, and check it against what it gave before. Returns the widths left."""
+    ctrs = model.click.bypass.table[0]
     checks = [
         sample_inputs(encoder, values, rows, shared) | {"position_ctr": np.resize(ctrs, 1 if shared else rows)}
         for rows in _CHECKED_ROWS
         for shared in (True, False)
     ]
     answers = [torch_outputs(model, inputs) for inputs in checks]
-    model.click.base.tables.fuse(encoding)
-    widths = prune(model)
+    widths = model.click.prune()
     example = sample_inputs(encoder, values, 7) | {"position_ctr": np.resize(ctrs, 7)}
     outputs = list(torch_outputs(model, example))
     with _quiet():
@@ -86,7 +79,7 @@ def _tidy(graph: Any, schema: Schema) -> None:
 
     The exporter's notes go too, since they hold the paths of the machine that trained.
     """
-    lists = {f"list{i}": "context" if f.context else "candidate" for i, f in enumerate(schema.select("list"))}
+    lists = {f"list{i}": "context" if f.context else "candidate" for i, f in enumerate(schema.fields) if f.bag}
     for value in graph.inputs:
         group, _, kind = value.name.partition("_")
         value.shape = value.shape.copy()

@@ -1,8 +1,10 @@
 """Keeping the second core busy. NumPy, SciPy, polars and ONNX Runtime all release the interpreter's lock."""
 
+import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 from topslot.cpus import cpu_limit
@@ -31,3 +33,25 @@ def ahead(items: Iterable[Item]) -> Iterator[Item]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, source, None)
             yield item
+
+
+def threads_for(work: int, work_a_thread: int) -> int:
+    """How many cores a piece of work is worth. On a busy machine, idle threads mostly wait for each other."""
+    return max(1, min(own_cores(), work // work_a_thread))
+
+
+def on_each_core(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Like `map` over one item a core, with threads that are kept between calls, for work of a millisecond or so."""
+    others = [_pool().submit(work, item) for item in items[1:]]
+    return [work(items[0]), *(other.result() for other in others)]
+
+
+@cache
+def own_cores() -> int:
+    """Ranks on one machine divide its cores."""
+    return max(1, cpu_limit() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(own_cores())

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from topslot.explanation import reference_columns
-from topslot.features.text import fingerprints, join, salt_of
+from topslot.features.text import join, polynomial_hashes
 from topslot.scorer import Scorer
 from topslot.types import Ints
-from topslot_training.data.rows import feature_column
+from topslot_training.data.parsed import feature_column
 from topslot_training.stats.slices import MISSING, NEW_ADS, OTHER, Quantiles, SliceSums, summarise_slices
 
 _MOST_CATEGORIES, _MOST_NUMBERS = 3, 2  # a report with more tables than these goes unread
@@ -44,7 +44,7 @@ def _categories(scorer: Scorer, rows: pl.DataFrame, names: list[str]) -> Iterato
     """The rows hold only fingerprints, so the values are named from the version's typical rows."""
     for name in names:
         texts = sorted({str(value) for value in reference_columns(scorer)[name] if value} - {MISSING, OTHER})
-        keys = fingerprints(join([*texts, ""]), salt_of(name))
+        keys = polynomial_hashes(join([*texts, ""]))
         matches = rows[feature_column(name)].to_numpy()[:, None] == keys
         slices = np.where(matches.any(1), matches.argmax(1), len(keys))
         if matches.any(1).mean() >= _COVERED and slices.min() < slices.max():

@@ -5,7 +5,7 @@ import polars as pl
 
 from topslot.explanation import logit_of
 from topslot.scorer import Scorer
-from topslot_training.data.rows import feature_column
+from topslot_training.data.parsed import feature_column
 from topslot_training.data.scoring import score_rows
 
 _ROWS = 2000  # each is scored once for every feature; this many give an importance to within about 3% of itself

@@ -12,6 +12,7 @@ import polars as pl
 from scipy.special import entr, logit
 
 from topslot.types import Floats, Ints
+from topslot_training.stats.losses import log_loss
 
 Interval = dict[str, float | None]
 """An estimate's `value`, and the `low` and `high` ends of its 95% interval. None is what cannot be computed."""
@@ -21,13 +22,6 @@ T_95 = 2.023  # Student's t with GROUPS - 1 degrees of freedom
 _BINS = 8192  # scores in one bin count as tied: at this many, AUC is off by less than 1e-5, for 8 MB
 _LOGIT_RANGE = (-12.0, 6.0)
 MEASURES = ("log_loss", "auc", "normalized_entropy", "calibration")
-
-
-def cross_entropy(label: Floats, probability: Floats) -> Floats:
-    """Each row's log loss. A probability of exactly 0 or 1 is charged a large loss, not an infinite one."""
-    probability = np.clip(probability.astype(float), 1e-9, 1 - 1e-9)
-    losses: Floats = -(label * np.log(probability) + (1 - label) * np.log1p(-probability))
-    return losses
 
 
 def group_of(rows: pl.DataFrame) -> Ints:
@@ -90,7 +84,7 @@ class Scorecard:
         by_position = sum_by(group, slots, max(known, int(slots.max(initial=0)) + 1), sums)
         by_position[..., :known] += self._positions
         self._bins += sum_by(group, bins, _BINS, sums)
-        self._loss += np.bincount(group, weight * cross_entropy(label, probability), GROUPS)
+        self._loss += np.bincount(group, weight * log_loss(label, probability.astype(float)), GROUPS)
         self._positions, self.rows = by_position, self.rows + len(rows)
         return self
 

@@ -10,9 +10,9 @@ import polars as pl
 from scipy.special import entr, stdtrit
 
 from topslot.types import Floats, Ints
+from topslot_training.stats.losses import log_loss
 from topslot_training.stats.scorecard import (
     GROUPS,
-    cross_entropy,
     group_of,
     interval,
     leave_one_out,
@@ -41,10 +41,10 @@ class SliceSums:
     def add(self, rows: pl.DataFrame, slices: Ints) -> "SliceSums":
         """`slices` index the labels. The rows have `position_pctr`; a rival's probability may be NaN."""
         label, weight, mine = (rows[name].to_numpy().astype(float) for name in ("label", "weight", "position_pctr"))
-        loss = cross_entropy(label, mine)
+        loss = log_loss(label, mine)
         terms = [np.ones(len(rows)), weight, weight * label, weight * mine, weight * loss]
         for rival in self.rivals:
-            gap = loss - cross_entropy(label, rows[rival].to_numpy())
+            gap = loss - log_loss(label, rows[rival].to_numpy())
             known = weight * ~np.isnan(gap)
             terms += [known, known * label, weight * np.nan_to_num(gap)]
         self._sums += sum_by(group_of(rows), slices, len(self.labels), terms)

@@ -1,49 +1,28 @@
-"""Encoded rows: as frames on disk, and as batches of tensors."""
+"""Encoded rows as batches of tensors."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count, pairwise, takewhile
 
 import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
 
-from topslot.features.encoder import list_inputs, list_names
+from topslot.features.encoder import list_names
 from topslot.types import Arrays
-from topslot_training.data.log import PART_ROWS
-from topslot_training.data.reading.cells import as_lists
-from topslot_training.data.spill import SpillFile, regroup
+from topslot_training.data.encoded import ENCODED, inputs_of
+from topslot_training.data.spill import Regrouper, SpillFile
 from topslot_training.model.layers import Inputs
+from topslot_training.model.wide import WideSignals
 from topslot_training.runtime.process_group import ProcessGroup
 from topslot_training.runtime.randomness import stream
 
-_INPUT, _LIST = "input:", "list:"
-_TARGETS = ("label", "weight", "position", "outcome", "propensity")
-_BATCHED = pl.selectors.starts_with(_INPUT, _LIST) | pl.selectors.by_name(_TARGETS, require_all=False)
-_SCORING_ROWS = 8192
-
-
-def with_inputs(rows: pl.DataFrame, inputs: Arrays) -> pl.DataFrame:
-    """Add the graph's inputs to a frame, one row of each to a row."""
-    columns, inputs, index = {}, dict(inputs), 0
-    while list_names(index)[0] in inputs:
-        tokens, _, sizes = map(inputs.pop, list_names(index))
-        columns[f"{_LIST}{index}"] = as_lists(pl.Series(tokens, dtype=pl.Int32), sizes.astype(np.int64))
-        index += 1
-    for name, values in inputs.items():
-        columns[_INPUT + name] = pl.Series(values.astype(np.int32) if values.dtype == np.int64 else values)
-    return rows.with_columns(**columns)
-
-
-def inputs_of(rows: pl.DataFrame) -> Arrays:
-    inputs: Arrays = {}
-    for column in rows.iter_columns():
-        if column.name.startswith(_INPUT):
-            inputs[column.name.removeprefix(_INPUT)] = column.to_numpy()
-        elif column.name.startswith(_LIST):
-            tokens, sizes = column.explode(empty_as_null=False).to_numpy(), column.list.len().to_numpy()
-            inputs |= list_inputs(int(column.name.removeprefix(_LIST)), tokens, sizes)
-    return inputs
+WIDE_EFFECTS, WIDE_CONTENT, EARLINESS = "wide:effects:", "wide:content", "wide:earliness"
+"""The columns in which a training row brings its `WideSignals`. The first is followed by a side's name."""
+_TARGETS = ("label", "weight", "position", "outcome", "maturity", "propensity")
+_BATCHED = ENCODED | pl.selectors.starts_with("wide:") | pl.selectors.by_name(_TARGETS, require_all=False)
+_SCORING_ROWS = 8192  # keeps a layer's output in the CPU's cache
 
 
 def tensors(arrays: Arrays, device: torch.device | str = "cpu") -> Inputs:
@@ -55,50 +34,95 @@ def tensors(arrays: Arrays, device: torch.device | str = "cpu") -> Inputs:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """Some rows. Every target is [row]."""
+
     inputs: Inputs
+    wide: WideSignals | None
+    mean_weight: float
+    """Of the whole log's rows."""
     label: Tensor
     """Clicks per impression."""
     weight: Tensor
-    """Impressions, scaled so that the log's mean is 1."""
+    """The impressions that the row stands for."""
     position: Tensor
     outcome: Tensor = field(default_factory=Tensor)
     """Conversions per click, or the grade scaled to between 0 and 1."""
+    maturity: Tensor = field(default_factory=Tensor)
+    """The probability that a conversion, if there is to be one, has come by now."""
     propensity: Tensor = field(default_factory=Tensor)
-
-    @classmethod
-    def of(cls, rows: pl.DataFrame, device: torch.device | str = "cpu") -> "Batch":
-        targets = {name: rows[name].to_numpy() for name in _TARGETS if name in rows}
-        return cls(tensors(inputs_of(rows), device), **tensors(targets, device))
 
     def __len__(self) -> int:
         return len(self.label)
 
     def mean(self, values: Tensor) -> Tensor:
-        """The weighted mean over impressions. It is 0 for a rank's empty share of a batch."""
-        return (self.weight * values).sum() / max(len(self), 1)
+        """This batch's estimate of the mean over the log's impressions. It is 0 for a rank's empty share."""
+        return (self.weight * values).sum() / (max(len(self), 1) * self.mean_weight)
+
+
+def cut(rows: pl.DataFrame, edges: list[int], mean_weight: float, device: torch.device) -> Iterator[Batch]:
+    """A batch for each two neighbouring edges. The rows are converted once, and the batches are views."""
+    inputs = tensors(inputs_of(rows), device)
+    targets = tensors({name: rows[name].to_numpy() for name in _TARGETS if name in rows}, device)
+    wide = tensors({name: rows[name].to_numpy() for name in rows.columns if name.startswith("wide:")}, device)
+    bags = [
+        (names, inputs.pop(names[0]), owners := inputs.pop(names[1]), owners.cpu().numpy().searchsorted(edges))
+        for names in takewhile(lambda names: names[0] in inputs, map(list_names, count()))
+    ]
+    for index, (start, stop) in enumerate(pairwise(edges)):
+        own = {name: values[start:stop] for name, values in inputs.items()}
+        for (tokens_name, owners_name, _), tokens, owners, token_edges in bags:
+            taken = slice(token_edges[index], token_edges[index + 1])
+            own |= {tokens_name: tokens[taken], owners_name: owners[taken] - start}
+        signals = _signals({name: values[start:stop] for name, values in wide.items()})
+        yield Batch(own, signals, mean_weight, **{name: values[start:stop] for name, values in targets.items()})
+
+
+def _signals(columns: Inputs) -> WideSignals | None:
+    if not columns:
+        return None
+    effects = [values for name, values in columns.items() if name.startswith(WIDE_EFFECTS)]
+    return WideSignals(effects, columns[WIDE_CONTENT], columns.get(EARLINESS))
 
 
 def in_order(rows: pl.DataFrame, device: torch.device) -> Iterator[Batch]:
-    return (Batch.of(part, device) for part in (rows.iter_slices(_SCORING_ROWS) if len(rows) else [rows]))
+    """At least one batch, for scoring."""
+    return cut(rows, [*range(0, max(len(rows), 1), _SCORING_ROWS), len(rows)], 1.0, device)
 
 
-class Rows:
-    """Rows to train on, in random parts. Every rank is given all rows, and keeps its even share."""
+@dataclass(frozen=True)
+class ShuffledRows:
+    """Rows to train on, in random parts on disk. Each rank has its even share of every part."""
 
-    def __init__(self, frames: Iterable[pl.DataFrame], count: int, group: ProcessGroup, seed: int) -> None:
-        self.parts, self._group = max(1, -(-count // (PART_ROWS * group.size))), group
-        random = stream("parts", seed, group.rank)
-        mine = (group.shard(frame).select(_BATCHED) for frame in frames)
-        self._spill: SpillFile = regroup(mine, lambda rows: random.integers(self.parts, size=len(rows)), self.parts)
-        self._sizes = group.all_reduce(np.array([self._spill.sizes[part] for part in range(self.parts)]))
-        self.count = int(self._sizes.sum())
+    spill: SpillFile
+    sizes: list[int]
+    """Of each part, over all ranks."""
+    ranks: int
+    mean_weight: float
+
+    @property
+    def count(self) -> int:
+        return sum(self.sizes)
 
     def batches(self, part: int, size: int, random: np.random.Generator, device: torch.device) -> list[Batch]:
-        """One part, shuffled. All ranks get the same number of batches, and the last takes what is left.
+        """One part, shuffled. All ranks get the same number of batches, and the last takes what is left."""
+        rows = self.spill.read(part)
+        steps = max(round(self.sizes[part] / (size * self.ranks)), min(self.sizes[part], 1))
+        edges = [min(step * size, len(rows)) for step in range(steps)]
+        return list(cut(rows[random.permutation(len(rows))], [*edges, len(rows)], self.mean_weight, device))
 
-        They are made all at once, since steps run faster with nothing in between.
-        """
-        rows = self._spill.read(part)
-        rows = rows[random.permutation(len(rows))]
-        steps = max(round(self._sizes[part] / (size * self._group.size)), min(self._sizes[part], 1))
-        return [Batch.of(rows.slice(step * size, size if step < steps - 1 else None), device) for step in range(steps)]
+
+class Shuffler:
+    """Makes `ShuffledRows`. Every rank is given all rows, and keeps its share."""
+
+    def __init__(self, parts: int, mean_weight: float, group: ProcessGroup, seed: int) -> None:
+        self._parts, self._mean_weight, self._group = parts, mean_weight, group
+        self._random, self._regrouper = stream("parts", seed, group.rank), Regrouper(parts)
+
+    def add(self, rows: pl.DataFrame) -> None:
+        mine = self._group.shard(rows).select(_BATCHED)
+        self._regrouper.add(mine, self._random.integers(self._parts, size=len(mine)))
+
+    def finish(self) -> ShuffledRows:
+        spill = self._regrouper.finish()
+        sizes = self._group.all_reduce(np.array([spill.sizes[part] for part in range(self._parts)]))
+        return ShuffledRows(spill, sizes.tolist(), self._group.size, self._mean_weight)

@@ -1,91 +1,88 @@
 """The one loop. A method yields stages; a stage holds steps; the loop knows no method."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from typing import TypeVar
 
+import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
+from topslot.types import Floats
 from topslot_training.runtime.process_group import ProcessGroup
 from topslot_training.runtime.progress import bar, say
 from topslot_training.runtime.randomness import stream
-from topslot_training.trainer.batches import Rows
+from topslot_training.trainer.batches import Batch, ShuffledRows, Shuffler, in_order
 from topslot_training.trainer.checkpoints import Checkpoints
 from topslot_training.trainer.exchange import Exchange
-from topslot_training.trainer.step import Step
+from topslot_training.trainer.stage import Plan, Progress, Result, Stage
 
-Result = TypeVar("Result")
-
-_PATIENCE = 3
-_NOISE = 1e-4
-
-
-@dataclass
-class Progress:
-    epoch: int = 0
-    part: int = 0
-    best: int = 0
-    """The epoch whose weights are kept."""
-    losses: list[float] = field(default_factory=list)
-    """The held-out loss before the first epoch, and after each."""
-    rows: int = 0
-    seconds: float = 0.0
-
-
-@dataclass
-class Stage:
-    name: str
-    steps: Sequence[Step]
-    """Taken in turn on every batch."""
-    rows: Rows
-    epochs: int
-    held_out_loss: Callable[[], float] | None = None
-    """If given, `epochs` is the most, and the best epoch's weights are kept."""
-    batch_size: int | None = None
-    progress: Progress = field(default_factory=Progress)
-
-    def once(self) -> "Stage":
-        """One more epoch of the same steps."""
-        return Stage(self.name, self.steps, self.rows, 1)
-
-
-Plan = Generator[Stage, None, Result]
-"""Code after a `yield` runs once that stage has trained."""
+_PATIENCE = 2  # epochs without a gain before a stage stops. More would find a late gain, which is rare.
+_NOISE = 1e-4  # a relative change in the held-out loss that counts as none
 
 
 @dataclass
 class Trainer:
+    """Runs plans on one log, and keeps the progress of every stage that it has run."""
+
     batch_size: int
+    part_rows: int
+    """How many rows are shuffled in memory at a time."""
     total_weight: float
+    """The impressions in the log and in all that came before it."""
+    mean_weight: float
     seed: int
     device: torch.device
     group: ProcessGroup
     threads: int
     checkpoints: Checkpoints | None = None
-    stages: list[tuple[str, Progress]] = field(default_factory=list)
+    stages: list[Progress] = field(default_factory=list)
+
+    def shuffler(self, rows: int) -> Shuffler:
+        """For about this many rows."""
+        parts = max(1, -(-rows // (self.part_rows * self.group.size)))
+        return Shuffler(parts, self.mean_weight, self.group, self.seed)
+
+    def shuffled(self, frames: Iterable[pl.DataFrame], rows: int) -> ShuffledRows:
+        shuffler = self.shuffler(rows)
+        for frame in frames:
+            shuffler.add(frame)
+        return shuffler.finish()
+
+    @torch.no_grad()
+    def apply(self, function: Callable[[Batch], Tensor], rows: pl.DataFrame) -> Floats:
+        """A function's values on encoded rows, in their order."""
+        with _torch_threads(self.threads):
+            return torch.cat([function(batch) for batch in in_order(rows, self.device)]).cpu().numpy()
+
+    def mean_loss(self, losses: Callable[[Batch], Tensor], rows: pl.DataFrame) -> float:
+        """The weighted mean of a loss that is given by row. The ranks share the work."""
+        mine = self.group.shard(rows)
+        total = self.apply(losses, mine).astype(float) @ mine["weight"].to_numpy()
+        return float(self.group.all_reduce(np.array([total]))[0] / rows["weight"].to_numpy().sum(dtype=float))
 
     def follow(self, plan: Plan[Result]) -> Result:
+        torch.manual_seed(self.seed)
         try:
+            stage = next(plan)
             while True:
-                self.run(next(plan))
+                stage = plan.send(self.run(stage))
         except StopIteration as finished:
             result: Result = finished.value
             return result
 
-    def run(self, stage: Stage) -> None:
+    def run(self, stage: Stage) -> Progress:
         state = [tensor for step in stage.steps for tensor in step.state()]
         best = [tensor.clone() for tensor in state] if stage.held_out_loss else []
-        self._resume(stage, state + best)
-        done = stage.progress
+        done = self._resumed(stage, state + best)
         say(f"fitting: {stage.name}")
         if stage.held_out_loss and not done.losses:
             done.losses.append(stage.held_out_loss())
-        while done.epoch < stage.epochs and not _stalled(done.losses[1:]):
+        while done.epoch < stage.epochs and not _stalled(done.losses):
             with _torch_threads(self.threads):
-                self._epoch(stage, state + best)
+                self._epoch(stage, done, state + best)
             if stage.held_out_loss:
                 done.losses.append(stage.held_out_loss())
                 if done.losses[-1] <= min(done.losses) * (1 + _NOISE):
@@ -93,11 +90,13 @@ class Trainer:
                     _copy(best, state)
         if best:
             _copy(state, best)
-        self.stages.append((stage.name, done))
+        self.stages.append(done)
+        torch.manual_seed(int(stream("after", self.seed, len(self.stages)).integers(2**62)))  # alike on every rank
+        return done
 
-    def _epoch(self, stage: Stage, state: list[Tensor]) -> None:
-        done, started = stage.progress, time.perf_counter()
-        order = stream("order", self.seed, done.epoch).permutation(stage.rows.parts).tolist()
+    def _epoch(self, stage: Stage, done: Progress, state: list[Tensor]) -> None:
+        started = time.perf_counter()
+        order = stream("order", self.seed, done.epoch).permutation(len(stage.rows.sizes)).tolist()
         exchange = Exchange(self.group.size) if self.group.size > 1 else None
         for step in stage.steps:
             step.module.train()
@@ -118,11 +117,13 @@ class Trainer:
         done.epoch, done.part = done.epoch + 1, 0
         done.rows, done.seconds = done.rows + stage.rows.count, done.seconds + time.perf_counter() - started
 
-    def _resume(self, stage: Stage, state: list[Tensor]) -> None:
-        if self.checkpoints and (saved := self.checkpoints.load(len(self.stages))):
-            _copy(state, saved[0])
-            stage.progress = Progress(**saved[1])
-            say(f"resuming {stage.name} from a checkpoint in epoch {stage.progress.epoch + 1}")
+    def _resumed(self, stage: Stage, state: list[Tensor]) -> Progress:
+        if not (saved := self.checkpoints and self.checkpoints.load(len(self.stages))):
+            return Progress(stage.name)
+        _copy(state, saved[0])
+        done = Progress(**saved[1])
+        say(f"resuming {stage.name} from a checkpoint in epoch {done.epoch + 1}")
+        return done
 
 
 @contextmanager
@@ -136,7 +137,8 @@ def _torch_threads(most: int) -> Iterator[None]:
 
 
 def _stalled(losses: list[float]) -> bool:
-    return len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) > min(losses[:-_PATIENCE]) * (1 - _NOISE)
+    """The loss before the first epoch is left out: a first epoch may lose what later ones regain."""
+    return len(losses) > _PATIENCE + 1 and min(losses[-_PATIENCE:]) > min(losses[1:-_PATIENCE]) * (1 - _NOISE)
 
 
 def _copy(targets: Iterable[Tensor], sources: Iterable[Tensor]) -> None:

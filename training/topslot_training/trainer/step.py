@@ -4,15 +4,14 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from topslot_training.model.layers import Table
+from topslot_training.model.layers import HasPriors, ParameterGroup, Table
 from topslot_training.trainer.batches import Batch
 from topslot_training.trainer.exchange import Exchange, Lookups
 
-_LAYER_PRECISION = 7.0
-_WARM_UP_STEPS = 30
-_AVERAGING = 3
-_ADAGRAD_START = 0.01
+_WARM_UP_STEPS = 30  # Adam's first steps are large whatever the gradient, and would undo a good start
+_AVERAGING = 3  # step t has the weight t^3 in the average: higher follows the last steps, and keeps more of their noise
 
 
 class Step:
@@ -24,13 +23,9 @@ class Step:
     def __init__(self, loss: Callable[[Batch], Tensor], module: nn.Module, rate: float = 6e-3) -> None:
         self.loss, self.module, self._rate = loss, module, rate
         self._tables = [m for m in module.modules() if isinstance(m, Table) and m.weight.requires_grad]
-        sparse = {id(table.weight) for table in self._tables}
-        dense = {name: p for name, p in module.named_parameters() if p.requires_grad and id(p) not in sparse}
-        layers = {name for name, p in dense.items() if p.ndim > 1 and not {"wide", "bypass"} & set(name.split("."))}
-        groups = [[p for name, p in dense.items() if (name in layers) == shrunk] for shrunk in (True, False)]
-        self._dense: list[Tensor] = [*groups[0], *groups[1]]
-        self._adam = torch.optim.Adam([{"params": group} for group in groups], rate, fused=True)
-        self._squares = [torch.full_like(table.decay, _ADAGRAD_START) for table in self._tables]
+        self._groups = _dense_groups(module, self._tables)
+        self._dense = [parameter for group in self._groups for parameter in group.parameters]
+        self._adam = torch.optim.Adam([{"params": group.parameters} for group in self._groups], rate, fused=True)
         self._average = [parameter.detach().clone() for parameter in self._dense]
         self._taken = torch.zeros((), dtype=torch.int64)
 
@@ -39,27 +34,32 @@ class Step:
         loss = self.loss(batch)
         lookups = [(index, *lookup) for index, table in enumerate(self._tables) for lookup in table.lookups]
         gradients = torch.autograd.grad(loss, self._dense + [found for *_, found in lookups], allow_unused=True)
-        dense = [torch.zeros_like(p) if g is None else g for p, g in zip(self._dense, gradients, strict=False)]
+        used = [(p, gradient) for p, gradient in zip(self._dense, gradients, strict=False) if gradient is not None]
+        dense = [gradient for _, gradient in used]
         with torch.no_grad():
             changes = [
                 (index, _with_prior(self._tables[index], rows.flatten(), found, gradient, len(batch)))
-                for (index, rows, found), gradient in zip(lookups, gradients[len(dense) :], strict=True)
+                for (index, rows, found), gradient in zip(lookups, gradients[len(self._dense) :], strict=True)
                 if gradient is not None
             ]
             if exchange:
                 dense, changes = exchange.agree(dense, changes)
-            for parameter, gradient in zip(self._dense, dense, strict=True):
+            for (parameter, _), gradient in zip(used, dense, strict=True):
                 parameter.grad = gradient.contiguous()
-            self._adam.param_groups[0]["weight_decay"] = _LAYER_PRECISION / total_weight
-            for group in self._adam.param_groups:
-                group["lr"] = self._rate * min(1, (int(self._taken) + 1) / _WARM_UP_STEPS)
-            self._adam.step()
-            self._taken += 1
-            torch._foreach_lerp_(self._average, self._dense, (_AVERAGING + 1) / (int(self._taken) + _AVERAGING))
+            self._update_layers(total_weight)
             for index, change in changes:
-                _update_rows(self._tables[index], self._squares[index], change)
+                _update_rows(self._tables[index], change)
         for table in self._tables:
             table.lookups.clear()
+
+    def _update_layers(self, total_weight: float) -> None:
+        taken = int(self._taken.add_(1))
+        for settings, group in zip(self._adam.param_groups, self._groups, strict=True):
+            settings["lr"] = self._rate * min(1, taken / _WARM_UP_STEPS)
+            settings["weight_decay"] = group.precision / total_weight
+        self._adam.step()
+        self._adam.zero_grad()
+        get_ema_multi_avg_fn((taken - 1) / (taken + _AVERAGING))(self._average, self._dense, taken)
 
     @torch.no_grad()
     def settle(self) -> None:
@@ -74,8 +74,17 @@ class Step:
                 moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
                 self._adam.state[parameter] = {"step": parameter.new_zeros(()), **moments}
         adam = [tensor for parameter in self._dense for _, tensor in sorted(self._adam.state[parameter].items())]
-        tensors = [*self._dense, *(t.weight for t in self._tables), *adam, *self._squares, *self._average, self._taken]
-        return [tensor.detach() for tensor in tensors]
+        tables = [tensor for table in self._tables for tensor in (table.weight, table.squares)]
+        return [tensor.detach() for tensor in (*self._dense, *tables, *adam, *self._average, self._taken)]
+
+
+def _dense_groups(module: nn.Module, tables: list[Table]) -> list[ParameterGroup]:
+    """The groups that the modules declare, then all other parameters, which have no prior."""
+    groups = [group for m in module.modules() if isinstance(m, HasPriors) for group in m.parameter_groups()]
+    taken = {id(p) for group in groups for p in group.parameters} | {id(table.weight) for table in tables}
+    groups.append(ParameterGroup([p for p in module.parameters() if id(p) not in taken], 0.0))
+    trained = [ParameterGroup([p for p in group.parameters if p.requires_grad], group.precision) for group in groups]
+    return [group for group in trained if group.parameters]
 
 
 def _with_prior(table: Table, rows: Tensor, found: Tensor, gradient: Tensor, batch_size: int) -> Lookups:
@@ -84,7 +93,7 @@ def _with_prior(table: Table, rows: Tensor, found: Tensor, gradient: Tensor, bat
     return Lookups(rows, gradients, torch.linalg.vector_norm(gradients, dim=1).square_().div_(gradients.shape[1]))
 
 
-def _update_rows(table: Table, squares: Tensor, lookups: Lookups) -> None:
-    squares.scatter_add_(0, lookups.rows, lookups.squares)
-    rates = squares.take(lookups.rows).rsqrt_().mul_(-table.rate)
+def _update_rows(table: Table, lookups: Lookups) -> None:
+    table.squares.scatter_add_(0, lookups.rows, lookups.squares)
+    rates = table.squares.take(lookups.rows).rsqrt_().mul_(-table.rate)
     table.weight.index_add_(0, lookups.rows, lookups.gradients.mul_(rates[:, None]))

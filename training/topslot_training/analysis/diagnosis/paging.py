@@ -8,11 +8,11 @@ import torch
 
 from topslot.errors import LogError
 from topslot.features.vocabulary import Vocabulary
-from topslot_training.data.log import PART_ROWS, Log
+from topslot_training.data.log import Log
 from topslot_training.data.spill import SpillFile, regroup
 from topslot_training.stats.click_models.fitting import PageSet
 from topslot_training.stats.click_models.pages import Pages
-from topslot_training.stats.curve.measure import unit_of
+from topslot_training.stats.curve.evidence import unit_of
 
 _HELD_OUT_EVERY = 5  # holding out more narrows the perplexities' intervals, and leaves less to fit to
 _CHUNK_CELLS = 2_000_000  # slots of pages in memory at once; larger chunks mix the pages better
@@ -31,7 +31,7 @@ class PagedLog:
         ]
         vocabulary = Vocabulary.build(pairs["unit"].to_numpy(), np.arange(len(pairs)))
         cells = log.rows * self.slots * log.views[0] / log.views.sum()
-        parts = int(max(1, log.rows // PART_ROWS, cells // _CHUNK_CELLS))
+        parts = int(max(1, log.rows // log.sizes.part, cells // _CHUNK_CELLS))
         slim = (
             rows.select("request", "position", "label", pair=vocabulary.lookup(unit_of(rows).to_numpy(), 0))
             for rows in log.batches()
@@ -51,7 +51,7 @@ class PagedLog:
         found: list[pl.DataFrame] = []
         for rows in log.batches():
             found.append(rows.select(unit_of(rows), *(name for name in ("ad", "query") if name in rows)).unique("unit"))
-            if sum(map(len, found[1:])) > max(len(found[0]), PART_ROWS):
+            if sum(map(len, found[1:])) > max(len(found[0]), log.sizes.part):
                 found = [pl.concat(found).unique("unit")]
         return pl.concat(found).unique("unit").sort("unit")
 

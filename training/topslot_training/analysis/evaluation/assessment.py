@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 
 from topslot_training.analysis.evaluation.baseline import BASELINE, LEVELLED
-from topslot_training.analysis.evaluation.other_version import AGAINST, AGAINST_PCTR
 from topslot_training.analysis.evaluation.pages import PageCard, whole_pages
 from topslot_training.analysis.evaluation.rivals import HeadToHead
 from topslot_training.analysis.evaluation.slicing import Slicer
+from topslot_training.data.other_version import AGAINST, AGAINST_PCTR
 from topslot_training.stats.scorecard import Scorecards
 from topslot_training.stats.slices import SliceSums, summarise_slices
 

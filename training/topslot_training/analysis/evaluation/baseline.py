@@ -11,7 +11,7 @@ from topslot.explanation import logit_of
 from topslot.types import Floats, Ints
 from topslot_training.data.reading.cells import BatchReader
 from topslot_training.data.rows import Carried
-from topslot_training.stats.scorecard import cross_entropy
+from topslot_training.stats.losses import log_loss
 
 BASELINE, LEVELLED = "baseline", "baseline_with_levels"
 """The columns of the rows that hold it as it stands, and with a level for each position. NaN is a gap."""
@@ -78,6 +78,6 @@ def _search(slot: Ints, views: Floats, rate: Floats, probability: Floats, on_odd
     steps = np.array(sorted(np.linspace(-1, 1, 21), key=abs))  # a slot with no rows keeps the first, a level of 1
     for _ in range(_SEARCH_ROUNDS):
         trials = (_scaled(probability, np.exp(best + reach * step)[slot], on_odds) for step in steps)
-        losses = np.array([np.bincount(slot, views * cross_entropy(rate, trial)) for trial in trials])
+        losses = np.array([np.bincount(slot, views * log_loss(rate, trial)) for trial in trials])
         best, reach = best + reach * steps[losses.argmin(0)], reach / 10
     return float(losses.min(0).sum()), np.exp(best)

@@ -9,13 +9,15 @@ import numpy as np
 import polars as pl
 
 from topslot.errors import ConfigError
+from topslot.features.text import mixed, salt_of
 from topslot.scorer import Scorer
 from topslot.types import Ints
 from topslot_training.config import Columns
+from topslot_training.data.parsed import feature_column
 from topslot_training.data.reading import values
 from topslot_training.data.reading.cells import BatchReader, numbered_batches
 from topslot_training.data.reading.files import LogFile
-from topslot_training.data.rows import Carried, feature_column
+from topslot_training.data.rows import Carried
 from topslot_training.stats.slices import MISSING, NEW_ADS, OTHER, Quantiles
 
 _MOST_VALUES = 1000  # the commonest get a slice each, at about 4 KB; the rest share one
@@ -97,6 +99,6 @@ def new_ads(scorer: Scorer, ad: str | None) -> list[Slicer]:
         return []
 
     def place(keys: pl.Series) -> Ints:
-        return (scorer.encoder.vocabulary.lookup(keys.to_numpy(), -1) < 0).astype(np.int64)
+        return (scorer.encoder.vocabulary.lookup(mixed(keys.to_numpy(), salt_of(str(ad))), -1) < 0).astype(np.int64)
 
     return [Slicer(NEW_ADS, feature_column(str(ad)), ["established", "new"], place)]

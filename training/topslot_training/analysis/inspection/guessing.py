@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from topslot.features.schema import Kind
 from topslot_training.analysis.inspection.profile import Profile
 from topslot_training.config import Config, parse_config
 
@@ -52,7 +51,7 @@ _CATEGORY_LIMIT = 12
 @dataclass
 class Guess:
     parts: dict[str, str] = field(default_factory=dict)
-    kinds: dict[str, Kind] = field(default_factory=dict)
+    kinds: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     """Each column that is neither, and why."""
     context: list[str] = field(default_factory=list)
@@ -123,7 +122,7 @@ def guess_columns(profiles: dict[str, Profile], everywhere: set[str]) -> Guess:
     return guess
 
 
-def _kind(profile: Profile) -> Kind:
+def _kind(profile: Profile) -> str:
     if profile.lists > (profile.rows - profile.gaps) / 20:
         return "list"
     coded = profile.padded or profile.high > 2**53 or profile.distinct <= _CATEGORY_LIMIT

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from operator import or_
 
-import numpy as np
 import polars as pl
 
 from topslot.errors import LogError
-from topslot.features.schema import Feature
-from topslot.features.text import SEPARATOR, as_in_csv, fingerprints, salt_of
+from topslot.features.text import SEPARATOR, as_in_csv
 from topslot_training.data.reading import base, times, values
 from topslot_training.data.reading.base import Batch, LogFile
 
@@ -47,6 +45,10 @@ class BatchReader:
         self._file, self._batch, self._findings, self._reading = file, batch, findings, file.reading
         self._respell = batch.columns if file.untyped or respell is True else respell or ()
         self._faults: list[tuple[pl.Series, str, str]] = []
+
+    def lenient(self) -> "BatchReader":
+        """A reader of the same batch whose bad values stop nothing."""
+        return BatchReader(self._file, self._batch, Findings(), self._respell)
 
     def demand(self, good: pl.Series, name: str, expected: str) -> None:
         """Rows that are not `good` are bad, because their column `name` should be `expected`."""
@@ -119,32 +121,10 @@ class BatchReader:
             self.demand(found.is_not_null() | missing, name, "a JSON array of finite numbers")
         return found
 
-    def key(self, name: str) -> pl.Series:
-        return self._keys(name, self.text(name))
-
     def refuse_rounded_ids(self, name: str) -> None:
         if self._file.untyped and self._batch[name].dtype == pl.String:
             rounded = values.unnamed(self._batch[name]).str.contains(_ROUNDED_ID).fill_null(False)
             self.demand(~rounded, name, "a whole id: a spreadsheet has rounded it")
-
-    def feature(self, feature: Feature) -> pl.Series:
-        name = feature.name
-        if feature.kind == "categorical":
-            return self.key(name)
-        if feature.kind == "numeric":
-            found = self.number(name)
-            if found.has_nulls():
-                self._findings.missing.add(name)
-            return found
-        rows = self.lists(name)
-        sizes = rows.list.len().clip(1).to_numpy()
-        return as_lists(self._keys(name, rows.explode(empty_as_null=True).fill_null("")), sizes)
-
-    def _keys(self, name: str, text: pl.Series) -> pl.Series:
-        keys = fingerprints(values.joined(text), salt_of(name))[: len(text)]
-        if (keys == missing_key(name)).any():
-            self._findings.missing.add(name)
-        return pl.Series(keys)
 
     def _column(self, name: str) -> pl.Series:
         """The cells, with null for those that `reading.missing` lists and for those that are too large."""
@@ -192,17 +172,6 @@ class BatchReader:
             self._findings.skipped_examples.append(message)
         self._findings.counts["bad rows skipped"] += int(bad.sum())
         return rows.filter(~bad)
-
-
-def missing_key(name: str) -> np.uint64:
-    key: np.uint64 = fingerprints("", salt_of(name))[0]
-    return key
-
-
-def as_lists(tokens: pl.Series, sizes: np.ndarray) -> pl.Series:
-    """Cut a flat column into consecutive lists, none of them empty."""
-    owners = pl.Series("owner", np.arange(len(sizes)).repeat(sizes)).set_sorted()
-    return owners.to_frame().with_columns(token=tokens).group_by("owner", maintain_order=True).agg("token")["token"]
 
 
 def numbered_batches(file: LogFile, names: Sequence[str] | None, keep_empty: bool = False) -> Iterator[Batch]:

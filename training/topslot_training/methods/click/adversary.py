@@ -1,71 +1,61 @@
 """The Bias net and the two alternating steps of Moore et al. 2018 (arXiv 1804.06909)."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from topslot_training.job import Job, log_loss
+from topslot_training.methods.click.fit import plain_step
+from topslot_training.methods.prepared import Prepared
+from topslot_training.model.adversary import BiasNet, squared_covariance
 from topslot_training.model.click import ClickNetwork
-from topslot_training.model.layers import hidden_layers
+from topslot_training.stats.losses import log_loss
 from topslot_training.trainer.batches import Batch
 from topslot_training.trainer.step import Step
 
-_HIDDEN = 32
+
+def new_bias_net(data: Prepared, network: ClickNetwork) -> BiasNet:
+    """Its target b, the observed CTR of a row's position, has mean 0 and variance 1 over the log."""
+    views = data.log.views
+    ctrs = data.observed_ctrs[: len(views)].astype(float)
+    centred = ctrs - np.average(ctrs, weights=views)
+    b = centred / max(np.sqrt(np.average(centred**2, weights=views)), 1e-9)
+    return BiasNet(network.backbone.width + 1, b).to(network.level.device)
 
 
-def squared_covariance(b: Tensor, guess: Tensor, weight: Tensor) -> Tensor:
-    """The square of the weighted sample covariance; 0 for fewer than two rows."""
-    if len(b) < 2:
-        return guess.sum() * 0
-    share = weight / weight.sum()
-    covariance = share @ ((b - share @ b) * (guess - share @ guess)) * len(b) / (len(b) - 1)
-    return covariance**2
+def bias_errors(bias: BiasNet, network: ClickNetwork) -> Callable[[Batch], Tensor]:
+    """The Bias net's squared error on each row. No gradient reaches the network."""
 
-
-class BiasNet(nn.Module):
-    """Guesses b, the observed CTR of a row's position, from Z_A. Over the log, b has mean 0 and variance 1."""
-
-    b: Tensor
-
-    def __init__(self, job: Job, network: ClickNetwork) -> None:
-        super().__init__()
-        views = job.log.views
-        ctrs = job.observed_ctrs[: len(views)].astype(float)
-        centred = ctrs - np.average(ctrs, weights=views)
-        b = centred / max(np.sqrt(np.average(centred**2, weights=views)), 1e-9)
-        self.register_buffer("b", torch.tensor(np.append(0, b), dtype=torch.float32))
-        self.layers = nn.Sequential(*hidden_layers([network.z_a_width, _HIDDEN]), nn.Linear(_HIDDEN, 1))
-        self._network = [network]  # in a list, so that it is not a part of this module
-        self.to(job.device)
-
-    def forward(self, z_a: Tensor) -> Tensor:
-        guess: Tensor = self.layers(z_a).squeeze(1)
-        return guess
-
-    def squared_errors(self, batch: Batch) -> Tensor:
+    def errors(batch: Batch) -> Tensor:
         with torch.no_grad():
-            z_a = self._network[0].represent(batch.inputs).z_a()
-        errors: Tensor = (self(z_a) - self.b[batch.position]) ** 2
-        return errors
+            z_a = network.represent(batch.inputs, batch.wide).z_a()
+        squares: Tensor = (bias(z_a) - bias.b[batch.position]) ** 2
+        return squares
 
-    def step(self) -> Step:
-        return Step(lambda batch: batch.mean(self.squared_errors(batch)), self)
+    return errors
 
 
-def adversarial_steps(job: Job, network: ClickNetwork, weight: float) -> list[Step]:
+def bias_step(bias: BiasNet, network: ClickNetwork) -> Step:
+    errors = bias_errors(bias, network)
+    return Step(lambda batch: batch.mean(errors(batch)), bias)
+
+
+def adversarial_steps(data: Prepared, network: ClickNetwork, weight: float) -> list[Step]:
     """The loss is (1 - weight) CE / H + weight Cov(b, b')^2, up to a constant factor.
 
     H is the entropy of the log's click rate. With it and a standardised b, a weight means the same on any log.
     """
     if not weight:
-        return [Step(lambda batch: batch.mean(log_loss(network(batch.inputs), batch.label)), network)]
-    bias, rate = BiasNet(job, network), torch.tensor(job.log.clicks.sum() / job.total_weight)
+        return [plain_step(network)]
+    bias, rate = new_bias_net(data, network), np.array(data.log.click_rate)
     strength = float(log_loss(rate, rate)) * weight / (1 - weight)
 
     def loss(batch: Batch) -> Tensor:
-        found = network.represent(batch.inputs)
-        chance = network.bypass(network.logit(found).squeeze(1), batch.inputs)
+        found = network.represent(batch.inputs, batch.wide)
+        probability = network.bypass(network.logit(found).squeeze(1), batch.inputs)
         leak = squared_covariance(bias.b[batch.position], bias(found.z_a()), batch.weight)
-        return batch.mean(log_loss(chance, batch.label)) + strength * leak
+        total: Tensor = batch.mean(log_loss(batch.label, probability)) + strength * leak
+        return total
 
-    return [bias.step(), Step(loss, network)]
+    return [bias_step(bias, network), Step(loss, network)]

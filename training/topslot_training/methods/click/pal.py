@@ -1,22 +1,26 @@
-"""A click needs the slot to be seen and the ad to appeal; both are learned together (Guo et al. 2019).
+"""A click needs the slot to be examined and the ad to be relevant; both are learned together (Guo et al. 2019).
 
-The paper serves the appeal alone. Here it is multiplied by seen(1), to be a top-slot probability.
+The paper serves the relevance alone. Here it is multiplied by the top slot's examination, to be a probability there.
 """
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from topslot_training.job import Fit, Job
+from topslot_training.methods.click.fit import ClickFit
 from topslot_training.methods.click.plain import fit_plainly
+from topslot_training.methods.prepared import Prepared
 from topslot_training.model.bypass import Bypass
 from topslot_training.model.layers import Inputs
-from topslot_training.trainer.loop import Plan
+from topslot_training.trainer.loop import Trainer
+from topslot_training.trainer.stage import Plan
 
 _PACE = 5.0  # lets these few weights move as fast as a layer's output does
 
 
-class Seen(Bypass):
+class Examination(Bypass):
+    """A learned probability for each slot, which multiplies the relevance."""
+
     def __init__(self, ctrs: np.ndarray) -> None:
         super().__init__(ctrs)
         self.logits = nn.Parameter(torch.full((len(ctrs),), 1 / _PACE))
@@ -25,5 +29,5 @@ class Seen(Bypass):
         return (_PACE * self.logits).sigmoid().index_select(0, self.slot(inputs)) * logit.sigmoid()
 
 
-def pal(job: Job) -> Plan[Fit]:
-    return fit_plainly(job, Seen(job.observed_ctrs))
+def pal(data: Prepared, trainer: Trainer) -> Plan[ClickFit]:
+    return fit_plainly(data, trainer, Examination(data.observed_ctrs))

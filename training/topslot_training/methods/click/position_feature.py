@@ -3,11 +3,13 @@
 import numpy as np
 from torch import Tensor, nn
 
-from topslot_training.job import Fit, Job
+from topslot_training.methods.click.fit import ClickFit
 from topslot_training.methods.click.plain import fit_plainly
+from topslot_training.methods.prepared import Prepared
 from topslot_training.model.bypass import Bypass
 from topslot_training.model.layers import Inputs
-from topslot_training.trainer.loop import Plan
+from topslot_training.trainer.loop import Trainer
+from topslot_training.trainer.stage import Plan
 
 
 class PositionInput(Bypass):
@@ -25,5 +27,5 @@ class PositionInput(Bypass):
         return shift
 
 
-def position_feature(job: Job) -> Plan[Fit]:
-    return fit_plainly(job, PositionInput(job.observed_ctrs, job.config.network.hidden[0]))
+def position_feature(data: Prepared, trainer: Trainer) -> Plan[ClickFit]:
+    return fit_plainly(data, trainer, PositionInput(data.observed_ctrs, data.config.network.hidden[0]))

@@ -8,27 +8,39 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from topslot_training.job import Fit, Job
+from topslot_training.methods.click.fit import ClickFit
 from topslot_training.methods.click.plain import fit_plainly
+from topslot_training.methods.prepared import Prepared
 from topslot_training.model.bypass import AdditiveBypass
 from topslot_training.model.layers import Inputs, output_layer
-from topslot_training.trainer.loop import Plan
+from topslot_training.trainer.loop import Trainer
+from topslot_training.trainer.stage import Plan
 
-_HIDDEN_SHARE = 0.1
+_HIDDEN_SHARE = 0.1  # as in the paper: it stops the model from leaning on position too much
 _WIDTH = 16
 _MOST_DEVICES = 12
 
 
 class ShallowTower(AdditiveBypass):
+    """`devices` are rows of the vocabulary, looked for in one column of the context's ids."""
+
     devices: Tensor
 
     def __init__(self, ctrs: np.ndarray, device_column: int | None = None, devices: np.ndarray | None = None) -> None:
         super().__init__(ctrs)
         self._column = device_column
-        self.register_buffer("devices", torch.tensor([] if devices is None else devices), persistent=False)
+        self.register_buffer(
+            "devices",
+            torch.tensor(
+                np.resize(np.append([] if devices is None else devices, [-1] * _MOST_DEVICES), _MOST_DEVICES).astype(
+                    np.int64
+                )
+            ),
+            persistent=False,
+        )
         self.by_slot, self.by_device = (
             nn.Embedding(len(ctrs) + 1, _WIDTH),
-            nn.Linear(max(len(self.devices), 1), _WIDTH),
+            nn.Linear(_MOST_DEVICES, _WIDTH),
         )
         self.output = output_layer(_WIDTH)
 
@@ -43,10 +55,12 @@ class ShallowTower(AdditiveBypass):
         return shift
 
 
-def shallow_tower(job: Job) -> Plan[Fit]:
-    schema, segment = job.encoding.schema, job.config.columns.segment
+def shallow_tower(data: Prepared, trainer: Trainer) -> Plan[ClickFit]:
+    schema, segment = data.schema, data.config.columns.segment
     if segment is None:
-        return fit_plainly(job, ShallowTower(job.observed_ctrs))
-    column = [f.name for f in schema.select("categorical", context=True)].index(segment)
-    devices = np.flatnonzero(job.encoding.fields == schema.fields.index(segment))[:_MOST_DEVICES]
-    return fit_plainly(job, ShallowTower(job.observed_ctrs, column, devices))
+        return fit_plainly(data, trainer, ShallowTower(data.observed_ctrs))
+    column = [f.name for f in schema.of_form("id", context=True)].index(segment)
+    field = [field.features for field in schema.fields].index((segment,))
+    known = data.earlier.encoding if data.earlier else data.encoding  # a warm start keeps its devices, in their order
+    devices = data.encoding.rows_of(known)[np.flatnonzero(known.fields == field)[:_MOST_DEVICES]]
+    return fit_plainly(data, trainer, ShallowTower(data.observed_ctrs, column, devices))

@@ -1,104 +1,92 @@
 """Chooses the adversarial weight: the one with the lowest log loss, if it is clearly below that of no adversary."""
 
 from copy import deepcopy
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
-from torch import Tensor
 
 from topslot.types import Floats
-from topslot_training.job import Fit, Job, log_loss
 from topslot_training.methods.click.adversary import adversarial_steps
-from topslot_training.methods.click.calibration import calibrate
-from topslot_training.trainer.batches import Batch, Rows
-from topslot_training.trainer.loop import Plan, Stage
+from topslot_training.methods.click.calibration import calibration_of, described
+from topslot_training.methods.click.fit import Adversary, WeightTrial
+from topslot_training.methods.click.predictions import probabilities
+from topslot_training.methods.prepared import Prepared
+from topslot_training.model.click import ClickNetwork
+from topslot_training.stats.losses import log_loss
+from topslot_training.trainer.loop import Trainer
+from topslot_training.trainer.stage import Plan, Stage
 
 WEIGHTS = (0.01, 0.05, 0.2)
-_TRIAL_EPOCHS = 2
-_LAYER_EPOCHS = 6
-_LAYER_ROWS = 4_000_000
 FREE_BYPASS_WEIGHT = 0.01
+_TRIAL_STEPS = 60  # enough for the Bias net to learn and for Base to answer it
 _ENOUGH_RANDOMIZED_CLICKS = 200
-_CLEARLY = 2.0
+_CLEARLY = 2.0  # standard errors. An adversary hides relevance along with position, so it must prove its worth.
 
 
-def train_with(job: Job, start: Fit, weight: float, rows: Rows) -> Plan[Fit]:
-    """Train `start`'s network in place.
+def _judges(randomized: pl.DataFrame) -> bool:
+    return bool((randomized["label"] > 0).sum() >= _ENOUGH_RANDOMIZED_CLICKS)
 
-    Where ids have effects, embeddings can add only interactions, and they overfit long before the
-    layers are done. So the layers go first, and the embeddings follow for as long as they help.
+
+def stated_weight(
+    data: Prepared, network: ClickNetwork, held_out: pl.DataFrame, randomized: pl.DataFrame
+) -> Adversary | None:
+    """The weight, unless it is to be searched for."""
+    training, held = data.config.training, network.bypass.held
+    if training.adversarial_weight is not None:
+        return Adversary(adversarial_weight=training.adversarial_weight, weight_chosen_by="set in the config")
+    if np.count_nonzero(data.log.views) == 1:
+        return Adversary(adversarial_weight=0.0, weight_chosen_by="the log has one position")
+    if training.epochs or data.earlier or not len(held_out) or not (held or _judges(randomized)):
+        reason = "the default where there is no search or no evidence"
+        return Adversary(adversarial_weight=0.0 if held else FREE_BYPASS_WEIGHT, weight_chosen_by=reason)
+    return None
+
+
+def choose_weight(
+    data: Prepared,
+    trainer: Trainer,
+    network: ClickNetwork,
+    latest: pl.DataFrame,
+    held_out: pl.DataFrame,
+    randomized: pl.DataFrame,
+) -> Plan[Adversary]:
+    """Copies of a network that had no adversary go on briefly on the `latest` rows, each against one weight.
+
+    The weights are tried from the weakest up, and the search ends at the first that gains nothing.
     """
-    network = start.network
+    on_randomized, rows = _judges(randomized), trainer.shuffled([latest], len(latest))
+    judged = randomized if on_randomized else held_out
+    share = judged["weight"].to_numpy() / judged["weight"].to_numpy().sum(dtype=float)
 
-    def losses(batch: Batch) -> Tensor:
-        return log_loss(network(batch.inputs, calibrated=False), batch.label)
+    def losses(weight: float) -> Plan[Floats]:
+        trial = deepcopy(network, {id(network.effects): network.effects})
+        if trial.embeddings and trial.with_wide:
+            trial.embeddings.requires_grad_(False)
+        yield Stage(
+            f"weight {weight:g}",
+            adversarial_steps(data, trial, weight),
+            rows,
+            1,
+            batch_size=max(32, len(latest) // _TRIAL_STEPS),
+        )
+        if on_randomized and trial.with_wide:  # as it would be served, so that a weight cannot win by the level alone
+            trial.calibration = calibration_of(trial, described(trainer, trial, judged))
+        return log_loss(judged["label"].to_numpy(), probabilities(trainer, trial, judged).astype(float))
 
-    if job.searches and network.bypass.held and len(start.held_out):
-        network.base.tables.embeddings.requires_grad_(False)
-        steps = adversarial_steps(job, network, weight)
-        yield Stage("clicks, without embeddings", steps, rows, max(1, min(_LAYER_EPOCHS, _LAYER_ROWS // rows.count)))
-        network.base.tables.embeddings.requires_grad_(True)
-    steps = adversarial_steps(job, network, weight)
-    stage = job.stage("clicks", steps, rows, start.held_out, losses)
-    # An adversary raises the loss on logged rows by design, so that loss cannot say when to stop.
-    yield replace(stage, held_out_loss=None, epochs=_TRIAL_EPOCHS) if weight and job.searches else stage
-    return replace(start, steps=steps, notes=start.notes | {"adversarial_weight": weight})
-
-
-def _try_weight(job: Job, plain: Fit, weight: float, rows: Rows) -> Plan[Fit]:
-    """A copy of the network that had no adversary goes on for a short while against one."""
-    network = deepcopy(plain.network)
-    network.base.tables.embeddings.requires_grad_(not network.bypass.held)
-    steps = adversarial_steps(job, network, weight)
-    yield Stage(f"weight {weight:g}", steps, rows, _TRIAL_EPOCHS)
-    return replace(plain, network=network, steps=steps, notes=plain.notes | {"adversarial_weight": weight})
-
-
-def choose_weight(job: Job, start: Fit, rows: Rows, recent: Rows, randomized: pl.DataFrame) -> Plan[Fit]:
-    """Search on the `recent` rows, which may be all of them, and train on `rows` with the weight found."""
-    held = start.network.bypass.held
-    enough = (randomized["label"] > 0).sum() >= _ENOUGH_RANDOMIZED_CLICKS
-    weight, reason = job.config.training.adversarial_weight, "set in the config"
-    if weight is None and not (job.searches and len(start.held_out) and (held or enough)):
-        weight, reason = 0.0 if held else FREE_BYPASS_WEIGHT, "the default where there is no search or no evidence"
-    elif weight is None and np.count_nonzero(job.log.views) == 1:
-        weight, reason = 0.0, "the log has one position"
-    if weight is not None:
-        start.notes["weight_chosen_by"] = reason
-        return (yield from train_with(job, start, weight, rows))
-    judged = randomized if enough else start.held_out
-    chosen = plain = yield from train_with(job, replace(start, network=deepcopy(start.network)), 0.0, recent)
-    without, best = _losses(job, (yield from _try_weight(job, plain, 0.0, recent)), judged, enough), 0.0
-    trials = [{"weight": 0.0, "log_loss": _paired(without, judged)[0], "gain": 0.0, "error": 0.0}]
+    without, trials = (yield from losses(0.0)), []
     for weight in WEIGHTS:
-        trial = yield from _try_weight(job, plain, weight, recent)
-        losses = _losses(job, trial, judged, enough)
-        gain, error = _paired(without - losses, judged)
-        trials.append({"weight": weight, "log_loss": _paired(losses, judged)[0], "gain": gain, "error": error})
-        if gain > max(best, _CLEARLY * error):
-            best, chosen = gain, trial
-    if recent is not rows:
-        chosen = yield from train_with(job, start, chosen.notes["adversarial_weight"], rows)
-    reason = "log loss on randomised rows" if enough else "held-out log loss, with the Bypass held to the curve"
-    chosen.notes |= {"weight_chosen_by": reason, "weight_trials": trials}
-    return chosen
-
-
-def _losses(job: Job, trial: Fit, rows: pl.DataFrame, randomized: bool) -> Floats:
-    """On randomised rows a trial is judged as it would be served, so a weight cannot win by the level alone."""
-    network = trial.network
-    earlier = deepcopy(network.calibration)
-    if randomized and trial.randomized is not None:
-        calibrate(job, network, rows)
-    losses = job.apply(lambda batch: log_loss(network(batch.inputs, calibrated=randomized), batch.label), rows)
-    network.calibration = earlier
-    return losses
-
-
-def _paired(values: Floats, rows: pl.DataFrame) -> tuple[float, float]:
-    """The weighted mean and its standard error."""
-    share = rows["weight"].to_numpy().astype(float)
-    share /= share.sum()
-    mean = float(share @ values)
-    return mean, float(np.sqrt(share**2 @ (values - mean) ** 2))
+        gains = without - (own := (yield from losses(weight)))
+        error = np.sqrt(share**2 @ (gains - share @ gains) ** 2)
+        trials.append(WeightTrial(weight=weight, log_loss=share @ own, gain=share @ gains, error=error))
+        if trials[-1].gain <= 0:
+            break
+    best = max(
+        (trial for trial in trials if trial.gain > _CLEARLY * trial.error), key=lambda trial: trial.gain, default=None
+    )
+    return Adversary(
+        adversarial_weight=best.weight if best else 0.0,
+        weight_chosen_by="log loss on randomised rows"
+        if on_randomized
+        else "held-out log loss, with the Bypass held to the curve",
+        weight_trials=[WeightTrial(weight=0, log_loss=share @ without, gain=0, error=0), *trials],
+    )

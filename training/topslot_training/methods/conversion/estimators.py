@@ -1,6 +1,6 @@
 """Estimates of the mean error over all impressions, when the error is seen only on some.
 
-All have one signature. `observed` is 1 where the outcome is seen, `propensity` the chance of that,
+All have one signature. `observed` is 1 where the outcome is seen, `propensity` the probability of that,
 `error` is ignored elsewhere, and `imputed` is a guess at the error for every row.
 """
 
@@ -8,8 +8,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from topslot_training.stats import estimators
+
 
 class Errors(NamedTuple):
+    """Each is [row]."""
+
     error: Tensor
     imputed: Tensor
     observed: Tensor
@@ -22,10 +26,6 @@ class Errors(NamedTuple):
         return (weight * values).sum() / weight.sum().clamp(min=1e-12)
 
 
-def naive(rows: Errors) -> Tensor:
-    return rows.mean(rows.error, among=rows.observed)
-
-
 def eib(rows: Errors) -> Tensor:
     """Error imputation: unbiased only if the imputed errors are right."""
     return rows.mean(rows.observed * rows.error + (1 - rows.observed) * rows.imputed)
@@ -33,7 +33,7 @@ def eib(rows: Errors) -> Tensor:
 
 def ips(rows: Errors) -> Tensor:
     """Inverse propensity scoring: unbiased if the propensities are right."""
-    return rows.mean(rows.observed * rows.error / rows.propensity)
+    return rows.mean(estimators.ips(rows.error, rows.observed, rows.propensity))
 
 
 def snips(rows: Errors) -> Tensor:
@@ -42,12 +42,12 @@ def snips(rows: Errors) -> Tensor:
 
 def doubly_robust(rows: Errors) -> Tensor:
     """Unbiased if either the propensities or the imputed errors are right."""
-    return rows.mean(rows.imputed + rows.observed * (rows.error - rows.imputed) / rows.propensity)
+    return rows.mean(estimators.doubly_robust(rows.error, rows.imputed, rows.observed, rows.propensity))
 
 
 def imputation_error(rows: Errors) -> Tensor:
     """What joint learning fits the imputation to."""
-    return rows.mean(rows.observed * (rows.error - rows.imputed) ** 2 / rows.propensity)
+    return rows.mean(estimators.ips((rows.error - rows.imputed) ** 2, rows.observed, rows.propensity))
 
 
 def variance_weights(rows: Errors) -> Tensor:

@@ -1,4 +1,4 @@
-"""The chance that a row's outcome is seen: from a column, by naive Bayes, or else from the click model."""
+"""The probability that a row's outcome is seen: from a column, by naive Bayes, or else from the click model."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,7 @@ from topslot_training.data.reading import values
 from topslot_training.data.reading.cells import numbered_batches
 from topslot_training.data.reading.files import find_files
 
-_FLOOR_SHARE = 0.1
+_FLOOR_SHARE = 0.1  # of the click rate. A lower floor is less biased, and lets a few rows outweigh the rest.
 
 
 def naive_bayes(clicked: pl.DataFrame, random_outcomes: Floats, click_rate: float) -> dict[float, float]:
@@ -56,12 +56,12 @@ class Propensities:
     def afresh(self) -> "Propensities":
         return Propensities(self.source, self.floor, self.by_outcome)
 
-    def __call__(self, rows: pl.DataFrame, click_chance: Floats) -> Floats:
-        chance = rows["propensity"].to_numpy() if self.source == "column" else click_chance
+    def __call__(self, rows: pl.DataFrame, click_probability: Floats) -> Floats:
+        unfloored = rows["propensity"].to_numpy() if self.source == "column" else click_probability
         if self.by_outcome:
-            chance = np.interp(rows["outcome"].to_numpy(), list(self.by_outcome), list(self.by_outcome.values()))
-        seen, floored = (rows["weight"] * rows["label"]).to_numpy().astype(float), chance.clip(self.floor, 1)
-        self._sums += [seen.sum(), seen @ (chance < self.floor), seen @ (1 / floored), seen @ (1 / floored**2)]
+            unfloored = np.interp(rows["outcome"].to_numpy(), list(self.by_outcome), list(self.by_outcome.values()))
+        seen, floored = (rows["weight"] * rows["label"]).to_numpy().astype(float), unfloored.clip(self.floor, 1)
+        self._sums += [seen.sum(), seen @ (unfloored < self.floor), seen @ (1 / floored), seen @ (1 / floored**2)]
         return floored.astype(np.float32)
 
     def summary(self) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
+from torch import nn
+
 from topslot_training.config import Config
 from topslot_training.methods.conversion import doubly_robust, esmm, imputation, joint, tri_training, weighting
-from topslot_training.methods.conversion.task import Task
-from topslot_training.model.outcome import OutcomeTower
-from topslot_training.trainer.loop import Plan
+from topslot_training.methods.conversion.problem import OutcomeProblem
+from topslot_training.trainer.stage import Plan
 
-CONVERSION_METHODS: dict[str, Callable[[Task], Plan[OutcomeTower]]] = {
+CONVERSION_METHODS: dict[str, Callable[[OutcomeProblem], Plan[nn.Module]]] = {
     "naive": weighting.naive,
     "eib": imputation.eib,
     "joint": joint.joint,

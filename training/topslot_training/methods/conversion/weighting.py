@@ -2,32 +2,34 @@
 
 from collections.abc import Callable
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from topslot_training.methods.conversion import estimators
-from topslot_training.methods.conversion.task import Task
+from topslot_training.methods.conversion.problem import OutcomeProblem, errors_of
 from topslot_training.model.outcome import OutcomeTower
 from topslot_training.trainer.batches import Batch
-from topslot_training.trainer.loop import Plan
+from topslot_training.trainer.stage import Plan
 
 
-def _minimise(task: Task, estimator: Callable[[estimators.Errors], Tensor]) -> Plan[OutcomeTower]:
-    tower = task.tower()
+def naive(problem: OutcomeProblem) -> Plan[nn.Module]:
+    """The exact fit already minimises the loss on the clicked rows, so this needs no stage."""
+    yield from ()
+    return problem.exact()
+
+
+def _minimise(problem: OutcomeProblem, estimator: Callable[[estimators.Errors], Tensor]) -> Plan[OutcomeTower]:
+    tower = problem.tower()
 
     def loss(batch: Batch) -> Tensor:
-        return estimator(task.errors(batch, tower(task.shared(batch))))
+        return estimator(errors_of(batch, tower(problem.inputs(batch))))
 
-    yield task.stage(estimator.__name__, task.step(loss, tower))
+    yield problem.stage(estimator.__name__, problem.step(loss, tower))
     return tower
 
 
-def naive(task: Task) -> Plan[OutcomeTower]:
-    return _minimise(task, estimators.naive)
+def ips(problem: OutcomeProblem) -> Plan[OutcomeTower]:
+    return _minimise(problem, estimators.ips)
 
 
-def ips(task: Task) -> Plan[OutcomeTower]:
-    return _minimise(task, estimators.ips)
-
-
-def snips(task: Task) -> Plan[OutcomeTower]:
-    return _minimise(task, estimators.snips)
+def snips(problem: OutcomeProblem) -> Plan[OutcomeTower]:
+    return _minimise(problem, estimators.snips)

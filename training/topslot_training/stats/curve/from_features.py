@@ -4,22 +4,13 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from topslot_training.data.encoding import Encoding, encode, matrices
-from topslot_training.data.log import PART_ROWS, Log
-from topslot_training.stats.curve.contests import within_cells
-from topslot_training.stats.curve.posterior import Posterior, fit_curve
-from topslot_training.stats.effects.beliefs import regress
-from topslot_training.stats.effects.solver import Observations
+from topslot.types import Floats
+from topslot_training.stats.curve.posterior import CurvePosterior, fit_curve
+from topslot_training.stats.curve.wins import within_cells
 
 
-def curve_from_features(log: Log, encoding: Encoding, slots: int) -> Posterior:
-    """Fit ids, numbers and position together; then compare a slot's clicks with its ads' at the top."""
-    rows = log.latest(2 * PART_ROWS)
-    ids, numbers = matrices(encode(encoding.encoder, rows), len(rows))
-    slot = rows["position"].to_numpy().astype(np.int64) - 1
-    label, weight = rows["label"].to_numpy(), rows["weight"].to_numpy()
-    depth = np.log1p(slot)
-    found = regress(ids, np.column_stack([numbers, depth]), Observations(label, weight), rounds=4, free=1)
-    expected = weight * expit(found.logits - found.slopes[-1] * depth)
-    relative = rows.select("position", weight=expected, label=weight * label / expected)
-    return fit_curve(within_cells(relative, pl.lit(0), slots).evidence)
+def curve_from_features(rows: pl.DataFrame, top_logit: Floats, slots: int) -> CurvePosterior:
+    """Compares each slot's clicks with those that its ads would get at the top, by a model's `top_logit` [row]."""
+    expected = np.maximum(rows["weight"].to_numpy() * expit(top_logit), 1e-12)
+    relative = rows.select("position", weight=expected, label=pl.col("weight") * pl.col("label") / expected)
+    return fit_curve(within_cells(relative, pl.lit(0), slots).effective)

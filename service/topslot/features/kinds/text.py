@@ -1,0 +1,67 @@
+"""Free text, as a bag of words. This is the one tokeniser: training calls it too.
+
+Case, punctuation and Unicode form make no difference. Scripts that are written without spaces, such as Chinese and
+Japanese, give each character and each two neighbouring characters as a word.
+"""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from topslot.features.kinds import FeatureKind, categorical
+from topslot.features.parsed import Parsed
+from topslot.features.schema import Feature
+from topslot.features.text import SEPARATOR, join, polynomial_hashes
+
+# Stored versions hold the hashes of words, so these rules are part of their format.
+_APOSTROPHES = "'\u2019\u02bc`"  # dropped, so that "men's" is "mens"
+_UNSPACED = re.compile(  # Thai and Lao, kana, and Han characters
+    "[\u0e00-\u0eff\u3005\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af]+"
+)
+_IN_ASCII = bytes(ord(c.lower() if c.isalnum() or c == SEPARATOR else " ") for c in map(chr, range(128))).ljust(256)
+
+
+@cache
+def _in_a_word(character: str) -> str:
+    """Letters, digits and their marks stay. Invisible characters go, and everything else parts words."""
+    category = unicodedata.category(character)
+    if character in _APOSTROPHES or category == "Cf" or "\ufe00" <= character <= "\ufe0f":
+        return ""
+    return character if category[0] in "LNM" or character == SEPARATOR else " "
+
+
+def _characters_and_neighbours(run: re.Match[str]) -> str:
+    characters = run[0]
+    return " ".join(["", *characters, *map(str.__add__, characters, characters[1:]), ""])
+
+
+def normalise(joined: str) -> str:
+    """Texts with SEPARATOR between them, reduced to words and spaces."""
+    if joined.isascii():
+        return joined.encode().translate(_IN_ASCII, b"'`").decode()
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", joined).casefold())
+    spaced = folded.translate({ord(character): _in_a_word(character) for character in set(folded)})
+    return _UNSPACED.sub(_characters_and_neighbours, spaced)
+
+
+def words(joined: str) -> Parsed:
+    """The hashes of each text's words. The texts come joined, so that this takes a few array operations."""
+    text = normalise(joined)
+    hashes = polynomial_hashes(text.replace(" ", SEPARATOR))  # each space or separator begins a piece, maybe empty
+    data = np.frombuffer((SEPARATOR + text).encode(), np.uint8)
+    first_pieces = np.flatnonzero(data[data <= ord(" ")] == 0)
+    kept = hashes != 0
+    sizes = np.add.reduceat(kept, first_pieces, dtype=np.int64)
+    kept[first_pieces[sizes == 0]] = True  # a text with no words keeps an empty piece, which stands for missing
+    return Parsed(hashes[kept], np.maximum(sizes, 1))
+
+
+def parse(features: Sequence[Feature], columns: Sequence[Any]) -> list[Parsed]:
+    return [words(join(column)) for column in columns]
+
+
+KIND = FeatureKind("bag", lambda _: categorical.Category, parse)

@@ -1,0 +1,151 @@
+"""From a log to what every method is given: its encoder, its curve and the wide model's structure."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from topslot.curve import Curve
+from topslot.features.schema import Schema
+from topslot.types import Floats, Ints
+from topslot_training.config import Config
+from topslot_training.data.encoded import with_inputs
+from topslot_training.data.encoding import Encoding, count_ids, fit_encoding
+from topslot_training.data.log import Log
+from topslot_training.data.scalings import draft_schema, grown_schema
+from topslot_training.methods.counters import find_counters
+from topslot_training.methods.discovery import Sample, discover, top_logits, with_evident_matches
+from topslot_training.methods.examples import encoded
+from topslot_training.methods.state import History, OutcomePrior, WarmStartState
+from topslot_training.model.bypass import Bypass, observed_ctrs
+from topslot_training.runtime.progress import say
+from topslot_training.stats.curve.choice import choose_curve
+from topslot_training.stats.curve.evidence import Evidence, collect_evidence
+from topslot_training.stats.curve.from_features import curve_from_features
+from topslot_training.stats.curve.posterior import CurvePosterior
+from topslot_training.stats.effects.posterior import Structure
+
+_RECENT_SECONDS = 7 * 86400  # the half-life of an id's claim to a place in a full vocabulary
+_RECENT_SHARE = 0.25  # of a shorter history, or of one without times
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A log, and all that is known of it before a method runs."""
+
+    log: Log
+    encoding: Encoding
+    curve: Curve
+    structure: Structure
+    counters: list[str]
+    history: History
+    """With this log."""
+    evidence_before_replay: Evidence
+    earlier: WarmStartState | None
+    """What is known from rows before this log's, in a warm start that no longer has them all."""
+    outcome_prior: OutcomePrior | None
+
+    @property
+    def config(self) -> Config:
+        return self.log.config
+
+    @property
+    def schema(self) -> Schema:
+        return self.encoding.schema
+
+    @property
+    def observed_ctrs(self) -> Floats:
+        padding = (0, len(self.curve.positions) - len(self.log.views))
+        return observed_ctrs(np.pad(self.log.clicks, padding), np.pad(self.log.views, padding))
+
+    def encoded(self, rows: pl.DataFrame, bypass: Bypass) -> pl.DataFrame:
+        """Rows of the log with the graph's inputs, each at its logged position."""
+        segments = segments_of(self.curve, rows) if len(bypass.table) > 1 else 0
+        position_ctr = bypass.table[segments, rows["position"].to_numpy().clip(max=bypass.table.shape[1]) - 1]
+        return with_inputs(encoded(self.encoding.encoder, rows), {"position_ctr": position_ctr})
+
+    def unlearned(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Without the replayed rows, if the network goes on from one that has learned them."""
+        return rows.filter(~pl.col("replayed")) if self.earlier else rows
+
+
+def segments_of(curve: Curve, rows: pl.DataFrame) -> Ints:
+    """Each row's line in `Curve.table`."""
+    if not curve.segments:
+        return np.zeros(len(rows), np.int64)
+    lines = {name: line for line, name in enumerate(curve.segments, 1)}
+    return rows["segment"].replace_strict(lines, default=0, return_dtype=pl.Int64).to_numpy()
+
+
+def examination_table(curve: Curve) -> Floats:
+    """[segment, slot], with the overall curve in the slots that a segment lacks."""
+    table = curve.matrix()
+    return np.where(np.isnan(table), table[0], table)
+
+
+def examination_of(curve: Curve, rows: pl.DataFrame) -> Floats:
+    return np.asarray(examination_table(curve)[segments_of(curve, rows), rows["position"].to_numpy() - 1])
+
+
+def rough_examination(log: Log) -> Floats:
+    """[slot], from the raw click rates. It is too steep where good ads get good slots."""
+    ctrs = observed_ctrs(log.clicks, log.views)
+    ratios: Floats = (ctrs / ctrs[log.views.argmax()]).clip(0.02, 1)
+    return ratios
+
+
+def search_sample(log: Log) -> tuple[Schema, Sample]:
+    """A first schema, with the matches that are evident, and the rows on which to search for more."""
+    (schema, projections), rows = draft_schema(log), log.latest(log.sizes.search)
+    sample = Sample(rows, projections, find_counters(schema, rows), log.config.features.max_ids)
+    return with_evident_matches(schema, sample, rough_examination(log)[rows["position"].to_numpy() - 1]), sample
+
+
+def measure_curve(log: Log, evidence: Evidence, searched: tuple[Schema, Sample] | None = None) -> Curve:
+    """`searched` is the log's `search_sample`, if the caller has it already."""
+
+    def from_features(slots: int) -> CurvePosterior:
+        schema, sample = searched or search_sample(log)
+        return curve_from_features(sample.rows, top_logits(schema, sample), slots)
+
+    return choose_curve(log, evidence, from_features)
+
+
+def prepare(log: Log, history: History, earlier: WarmStartState | None = None) -> Prepared:
+    """In a warm start the log has the replayed rows too, and `history` counts them once."""
+    earlier = None if earlier is None or earlier.has_every_row else earlier
+    own = collect_evidence(log)
+    before = earlier.evidence if earlier else Evidence()
+    searched = None if earlier else search_sample(log)
+    curve = measure_curve(log, before + own, searched)
+    shown = ", ".join(f"{point.examination:.2f}" for point in curve.positions[:8])
+    say(f"position curve: {shown}{', ...' * (len(curve.positions) > 8)}. {curve.note}")
+    if searched:
+        (schema, sample), ad = searched, log.config.columns.ad
+        schema, structure = discover(schema, sample, examination_of(curve, sample.rows), ad)
+        projections, counters = sample.projections, sample.counters
+    else:
+        assert earlier
+        schema, structure = grown_schema(earlier.encoding.schema, log), earlier.structure
+        projections, counters = earlier.encoding.encoder.projections, earlier.counters
+    del searched
+    encoding = fit_encoding(schema, projections, _tallies(log, schema, history, earlier), log.config.features.max_ids)
+    retired = max(0.0, 1 - log.sizes.replay / log.rows)  # the share of this log's rows that the next run will not see
+    structure = replace(structure, fallbacks=encoding.fallbacks)
+    outcome_prior = None
+    if earlier and earlier.outcome_prior:
+        outcome_prior = earlier.outcome_prior.moved(encoding.rows_of(earlier.encoding), len(encoding.keys))
+    return Prepared(log, encoding, curve, structure, counters, history, before + own * retired, earlier, outcome_prior)
+
+
+def _tallies(log: Log, schema: Schema, history: History, earlier: WarmStartState | None) -> list[pl.DataFrame]:
+    """The ids of the log's rows and, in a warm start, the earlier ones, whose recent counts have faded since."""
+    before = earlier.history if earlier else History()
+    recency, half_lives = pl.lit(1.0), (history.rows - before.rows) / history.rows / _RECENT_SHARE
+    if history.span and (length := history.span[1] - history.span[0]):
+        half_life = min(_RECENT_SECONDS, _RECENT_SHARE * length)
+        recency = 2 ** ((pl.col("time") - history.span[1]) / half_life)
+        half_lives = (history.span[1] - (before.span or history.span)[1]) / half_life
+    frames = (rows.filter(~pl.col("replayed")) for rows in log.batches()) if earlier else log.batches()
+    own = count_ids(schema, frames, recency, log.config.features.max_ids, log.group)
+    return [own, earlier.encoding.tally(0.5**half_lives)] if earlier else [own]

@@ -1,0 +1,106 @@
+"""Decides which of a log's evidence about the curve to believe."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+from scipy.special import chdtrc
+
+from topslot.curve import Curve, Source
+from topslot_training.data.log import Log
+from topslot_training.stats.curve.evidence import Evidence, moving
+from topslot_training.stats.curve.posterior import CurvePosterior, fit_curve, log_likelihood, tilt_disagreement
+
+_USABLE_DEVIATION: dict[Source, float] = {"randomized": 0.35, "movement": 0.15}
+"""A source counts if it pins a typical slot's log examination this well. Moving ads are less safe."""
+_THIN_DEVIATION = 0.06  # moving ads that say less than this are helped by the features, at the risk of their bias
+_FEATURES_SLOPE_DEVIATION = 0.12  # how far the features' curve is taken to be off
+_DISAGREEMENT, _STEEPER = 0.01, 0.1
+"""The p-values below which moving ads are distrusted. A private signal can only make their curve too steep."""
+_SEGMENT_ODDS = 1000.0  # by which separate curves must beat one. Each of them is noisier than the shared curve.
+_SEGMENT_SLOPE_DEVIATION = 0.5  # how far a segment's steepness may differ from the overall curve's
+
+NOTES: dict[Source, str] = {
+    "randomized": "Measured on the randomised pages.",
+    "movement": "Measured on ads that moved between positions. This holds unless the ranker used a signal, "
+    "varying from request to request, that also predicts clicks; only randomised pages can check that.",
+    "pooled": "Randomised pages and ads that moved between positions agree, and are pooled.",
+    "features": "Not identifiable: too few randomised pages, and too few ads that move. The curve is what is "
+    "left of the raw CTR once the features have explained what they can, flattened where ads stay in one slot. "
+    "It is a guess, and so is the level of pctr: `topslot serve --explore` collects what would settle both.",
+    "none": "The log has one position or none, so there is no curve to measure.",
+}
+
+
+def _typical_deviation(log: Log, found: CurvePosterior) -> float:
+    """Of the slots below the top, each weighted by its clicks, or all alike if the log shows only the top."""
+    return float(
+        np.average(found.deviation[1:], weights=np.pad(log.clicks, (0, len(found.mean)))[1 : len(found.mean)] + 1e-9)
+    )
+
+
+def estimates(log: Log, evidence: Evidence) -> dict[Source, CurvePosterior]:
+    """Each source's own curve, if it has enough to say about the slots that the log uses most."""
+    slots = max(evidence.slots(), len(log.views))
+    alone = {source: fit_curve(evidence.total([source], slots)) for source in _USABLE_DEVIATION if slots > 1}
+    return {name: found for name, found in alone.items() if _typical_deviation(log, found) < _USABLE_DEVIATION[name]}
+
+
+def _stuck_share(rows: pl.DataFrame) -> float:
+    """The share of rows whose unit never moves.
+
+    For those, a ranker's good choices pass for position. The truth lies between the features' curve and a flat one,
+    and halfway does the least harm.
+    """
+    return 1 - len(moving(rows)) / len(rows) if "ad" in rows else 0.0
+
+
+def choose_curve(log: Log, evidence: Evidence, from_features: Callable[[int], CurvePosterior]) -> Curve:
+    """`from_features` gives the features' curve for so many slots. It is slow, and called only if it is needed."""
+    slots = max(evidence.slots(), len(log.views))
+    sources, note = list(estimates(log, evidence)), ""
+    if not sources and np.count_nonzero(log.views) == 1:
+        flat = CurvePosterior(np.zeros(slots), np.zeros(slots))
+        return Curve(identifiable=False, source="none", positions=flat.points(), note=NOTES["none"])
+    if len(sources) > 1 and _disagree(evidence, slots):
+        sources = ["randomized"]
+        note = " Ads that moved give another curve, as when the ranker uses a signal that the log lacks."
+    source: Source = "pooled" if len(sources) > 1 else next(iter(sources), "features")
+    wins = evidence.total(sources or list(_USABLE_DEVIATION), slots)
+    overall = fit_curve(wins)
+    if not sources:
+        doubt = _stuck_share(log.sample) / 2
+        overall = fit_curve(wins, (1 - doubt) * from_features(slots).mean, _FEATURES_SLOPE_DEVIATION + doubt / 2)
+    elif source == "movement" and _typical_deviation(log, overall) > _THIN_DEVIATION:
+        overall = fit_curve(wins, from_features(slots).mean, _FEATURES_SLOPE_DEVIATION)
+        note = " Few moved, so the curve leans on what the features suggest."
+    segments = by_segment(evidence, sources, overall)
+    return Curve(
+        identifiable=bool(sources),
+        source=source,
+        positions=overall.points(),
+        note=NOTES[source] + note,
+        segment=log.config.columns.segment if segments else None,
+        segments={name: found.points() for name, found in segments.items()},
+    )
+
+
+def _disagree(evidence: Evidence, slots: int) -> bool:
+    """Whether randomised pages and moving ads want curves of clearly different steepness."""
+    randomized, movement = (evidence.total([source], slots) for source in _USABLE_DEVIATION)
+    steeper = fit_curve(movement).mean.sum() < fit_curve(randomized).mean.sum()
+    p_value = chdtrc(1, tilt_disagreement([randomized, movement], fit_curve(randomized + movement)))
+    return bool(p_value < (_STEEPER if steeper else _DISAGREEMENT))
+
+
+def by_segment(evidence: Evidence, sources: list[Source], overall: CurvePosterior) -> dict[str, CurvePosterior]:
+    """A curve for each segment, as long as it has slots. There are none if one curve of one length serves all."""
+    wins = {name: evidence.total(sources, evidence.slots(name), name) for name in evidence.segments}
+    shared = {name: overall.mean[: len(counts)] for name, counts in wins.items()}
+    own = {name: fit_curve(counts, shared[name], _SEGMENT_SLOPE_DEVIATION) for name, counts in wins.items()}
+    gain = sum(own[name].evidence - log_likelihood(counts, shared[name]) for name, counts in wins.items())
+    if len(wins) > 1 and gain > np.log(_SEGMENT_ODDS):
+        return own
+    if len(set(map(len, wins.values()))) > 1:
+        return {name: CurvePosterior(mean, overall.deviation[: len(mean)]) for name, mean in shared.items()}
+    return {}
