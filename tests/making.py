@@ -62,6 +62,34 @@ def rate(ad):
     return 0.05 + 0.3 * (ad % 5) / 4
 
 
+def warehouse(pages=1500):
+    """`shuffled_log` as impressions, clicks, orders and ads. A third of the clicks bring an order."""
+    random, words = np.random.default_rng(1), ["red", "blue", "small", "oak", "shoes", "desk", "lamp", "chair"]
+    queries = np.array([" ".join(random.choice(words, 2, replace=False)) for _ in range(pages)])
+    rows = shuffled_log(pages).with_columns(query=queries.repeat(4)).with_row_index("impression_id", 10**6)
+    impressions = rows.select(
+        "impression_id",
+        "query",
+        "position",
+        request_id="request",
+        time=pl.from_epoch("time"),
+        device=pl.when(pl.col("request") % 3 == 0).then(pl.lit("desktop")).otherwise(pl.lit("mobile")),
+        ad_id=pl.format("ad{}", "ad"),
+    )
+    clicks = impressions.filter(rows["click"] == 1).select(
+        "impression_id", click_time=pl.col("time").dt.offset_by("9s")
+    )
+    ordered = clicks.filter(random.random(len(clicks)) < 1 / 3)
+    orders = ordered.select(
+        "impression_id",
+        order_time=pl.col("click_time").dt.offset_by("10m"),
+        order_value=random.lognormal(3, 0.5, len(ordered)).round(2),
+    )
+    ads = pl.DataFrame({"ad_id": [f"ad{i}" for i in range(20)], "brand": [f"b{i % 5}" for i in range(20)]})
+    titles = [" ".join(random.choice(words, 4)) for _ in range(20)]
+    return impressions, clicks, orders, ads.with_columns(title=pl.Series(titles), price=random.uniform(5, 90, 20))
+
+
 SHUFFLED_COLUMNS = {name: name for name in ("request", "time", "ad", "position")}
 
 

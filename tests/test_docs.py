@@ -8,7 +8,9 @@ import tomllib
 from dataclasses import fields
 from pathlib import Path
 
-from making import config_of, serving
+import pytest
+
+from making import config_of, rate, serving, warehouse
 from topslot.cli import build_app, main
 from topslot.settings import Settings
 from topslot_training import train
@@ -46,6 +48,24 @@ def test_your_own_log(market, tmp_path, monkeypatch):
         assert shape(server.post("/rank", content=request).json()) == shape(json.loads(answer))
     assert "<svg" in Path("diagnosis.html").read_text() and "<svg" in Path("comparison.html").read_text()
     assert all(build_app().parse_args(command) for command in commands("docs/your-own-log.md", "text"))
+    Path("notebook.py").write_text(blocks("docs/your-own-log.md", "python")[0])
+    notebook = runpy.run_path("notebook.py")
+    assert notebook["scored"]["pctr"].to_list() == pytest.approx(notebook["scores"]["pctr"], abs=1e-6)
+
+
+def test_three_commands_from_warehouse_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    impressions, clicks, orders, ads = warehouse()
+    impressions.write_parquet("impressions.parquet")
+    for name, frame in {"clicks": clicks, "orders": orders, "ads": ads}.items():
+        frame.write_csv(f"{name}.csv")
+    for command in commands("docs/events.md")[:-1]:
+        main(command)
+    assert blocks("docs/events.md", "toml")[0] in Path("shop.toml").read_text()
+    with serving("models") as server:
+        answer = server.post("/score", content=blocks("docs/events.md", "json")[0]).json()
+    assert answer["scores"][0].keys() == {"id", "pctr", "pcvr", "expected_value"} and "unknown" not in answer
+    assert answer["scores"][0]["pctr"] == pytest.approx(rate(7), rel=0.3)
 
 
 def test_commands_and_python(tmp_path, monkeypatch, capsys):

@@ -128,6 +128,14 @@ def test_a_value_means_what_it_would_in_a_request(save):
         read(save('c,x\n0,"[1, null]"\n'), "vectors")
 
 
+@pytest.mark.parametrize(
+    ("cell", "message"), [("46082.39", "spreadsheet's count of days"), ("21.03.2026 09:30", '"%d.%m.%Y %H:%M"')]
+)
+def test_a_spreadsheet_s_times_are_not_misread(save, cell, message):
+    with pytest.raises(LogError, match=f"line 2: column `x`.*{message}"):
+        read(save(f"c,x\n0,{cell}\n"), "time")
+
+
 def test_a_point_among_decimal_commas(save):
     path = save("ctr;x\n0,5;899\n0,25;1.298\n0,1;1.298,5\n")
     with pytest.raises(LogError, match=r"line 3: column `x` holds '1.298'.*decimal commas"):

@@ -84,7 +84,7 @@ def test_an_order_for_an_earlier_run_keeps_the_key_of_its_click():
 
 def test_a_key_that_comes_back_goes_to_the_latest_view_and_an_order_to_the_latest_click():
     log = pl.DataFrame({"user": "u", "ad": "a", "time": [1000, 2000, 3000]})
-    clicks = pl.DataFrame({"user": "u", "ad": "a", "time": [10, 2005]})
+    clicks = pl.DataFrame({"user": "u", "ad": ["a", "a", "b"], "time": [10, 2005, 2005]})
     orders = pl.DataFrame({"user": "u", "ad": "a", "time": [3500, 3500, 4000], "amount": [5, 5, 7]})
     rows, opened = joined(log, ["user", "ad"], clicks=clicks, conversions=orders)
     assert rows.select(OUTCOMES).rows() == [
@@ -93,7 +93,8 @@ def test_a_key_that_comes_back_goes_to_the_latest_view_and_an_order_to_the_lates
         (False, False, None, None),
     ]
     assert (opened.join.clicks, opened.join.unmatched_clicks) == (2, 1)
-    assert opened.join.unmatched_examples == ["user 'u' with ad 'a'"]
+    assert opened.join.unmatched_examples == ["user 'u' with ad 'b'"]
+    assert opened.join.counts["clicks from before or after these rows"] == 1
 
 
 def test_a_key_that_does_not_tell_rows_apart_is_refused():

@@ -228,7 +228,7 @@ def test_inspect_finds_the_parts_the_leaks_and_the_repeats(market, tmp_path):
 
 def test_inspect_reads_a_spreadsheet_s_spellings_or_says_why_not(tmp_path):
     shuffled_log(200).with_columns(
-        time=pl.format("3/{}/2026 09:30", pl.col("request") % 28 + 1),
+        time=pl.format("3/{}/2026 09:30", pl.col("request") % 12 + 1),
         explore=pl.when(pl.col("request") % 5 == 0).then(pl.lit("Y")).otherwise(pl.lit("N")),
         share=pl.format("{}.5%", "ad"),
         price=pl.when(pl.col("ad") > 2).then(pl.format("{}.5", "ad")).otherwise(pl.lit("#N/A")),

@@ -54,10 +54,16 @@ def test_a_folder_a_glob_and_a_file(upload, tmp_path):
     upload("log/day=2/part.jsonl", frame.write_ndjson())
     upload("log/day=3/part.parquet", (tmp_path / "part.parquet").read_bytes())
     upload("log/_SUCCESS", "done")
+    upload("log/_temporary/0/part.csv", frame.write_csv())
+    upload("log/day=1/.spark-staging-7/part.csv", frame.write_csv())
+    upload("delta/_delta_log/0.json", "{}")
+    upload("delta/part.csv", frame.write_csv())
     whole = read_log("s3://clicks/log", config)
     assert (whole.clicks.sum(), whole.sample["feature:day"].n_unique()) == (3 * frame["click"].sum(), 3)
     assert [read_log(f"s3://clicks/log/{tail}", config).rows for tail in ("*/*.csv", "day=3/part.parquet")] == [
         1000
     ] * 2
+    with pytest.raises(LogError, match="in the Delta format"):
+        read_log("s3://clicks/delta", config)
     with pytest.raises(LogError, match="s3://clicks/absent"):
         read_log("s3://clicks/absent", config)

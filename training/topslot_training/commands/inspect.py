@@ -1,85 +1,151 @@
-"""Audits a log, and writes a config that trains as it is."""
+"""`topslot inspect`: audits a log, and writes a config that trains as it is."""
 
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import polars as pl
-
 from topslot.errors import ConfigError, LogError
-from topslot_training.analysis.inspection.guessing import Guess, guess_columns
+from topslot_training.analysis.inspection import evidence
+from topslot_training.analysis.inspection.findings import finding, mixed_columns, reading_findings, repeats
+from topslot_training.analysis.inspection.guess import Guess
+from topslot_training.analysis.inspection.kinds import guess_kinds
+from topslot_training.analysis.inspection.links import guess_event_key, guess_table, named_table
+from topslot_training.analysis.inspection.parts import guess_parts
 from topslot_training.analysis.inspection.profile import Profile, profile_columns
-from topslot_training.config import Config, load_config
-from topslot_training.data.leaks import find_leaks
+from topslot_training.config import ConfigSource, Reading, load_config
+from topslot_training.data.joins.events import EventFile
+from topslot_training.data.joins.opening import find_events, open_logs
+from topslot_training.data.joins.records import is_decision_log
 from topslot_training.data.loading import read_log
 from topslot_training.data.log import Log
-from topslot_training.data.parsed import feature_column
-from topslot_training.data.reading import values
-from topslot_training.data.reading.cells import numbered_batches
-from topslot_training.data.reading.files import LogFile, Sources, find_files
-from topslot_training.data.spill import regroup
+from topslot_training.data.reading.files import LogFile, Sources, find_files, find_sources, open_sources
+from topslot_training.report.inspection import audit
+from topslot_training.report.printing import printed_by
 
-Finding = dict[str, Any]
-_EXAMPLES = 3
+_NO_CLICK = "name it in a config as columns.click, rename it `click`, or give the clicks with --clicks"
 
 
+@printed_by(audit)
 def inspect(
-    logs: Sources, config: str | Path | Config | None = None, write_config: str | Path | None = None
+    logs: Sources,
+    config: ConfigSource | None = None,
+    write_config: str | Path | None = None,
+    *,
+    events: Sources | None = None,
+    clicks: Sources | None = None,
+    conversions: Sources | None = None,
+    tables: Mapping[str, Any] | Sequence[str | Path] = (),
+    column_names: Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """Columns' parts come from `config`, or else are guessed."""
-    if write_config and config:
-        raise ConfigError("give --config or --write-config, not both")
-    files = find_files(logs)
-    profiles = profile_columns(files)
-    guess = (
-        _as_guess(load_config(config))
-        if config
-        else guess_columns(profiles, set.intersection(*(set(f.columns) for f in files)))
-    )
-    result = {"files": [f.path for f in files], "rows": max(p.rows for p in profiles.values()), "clicks": None}
-    result |= {"time_span": None, "positions": []}
-    findings = _column_findings(profiles) + _repeats(files, None, "rows repeat an earlier row exactly")
-    if "click" in guess.parts:
-        chosen = load_config(config) if config else guess.config()
-        log = read_log(files, chosen.changed("reading", skip_bad_rows=True))
-        result |= _totals(log)
-        findings += _log_findings(log, guess, profiles)
-        guess.context = guess.context if config else _shared_by_requests(log, guess)
-    elif write_config:
-        raise LogError(
-            f"no column looks like the click, among {list(profiles)}: rename it `click`, or write the config by hand"
-        )
+    """Columns' parts come from `config`, or else are guessed; the result's `config` is then the guess, as a dict.
+
+    `tables` are files of ads or queries to take features from. `column_names` is for a log without a header.
+    """
+    if config is not None and (write_config or tables or column_names):
+        raise ConfigError("--config leaves nothing to guess: give it without --write-config, --table or --column-names")
+    start = load_config({"reading": {"column_names": column_names}} if config is None else config)
+    sources, event_files = find_sources(logs), find_events(start, events, clicks, conversions)
+    open_joined = partial(open_logs, sources, events=events, clicks=clicks, conversions=conversions)
+    if recorded := any(map(is_decision_log, sources)):
+        with open_joined(start, quiet=True) as opened:
+            files = opened.files
     else:
-        findings.append(_finding(1, "no column looks like the click: name it with --config", []))
+        files = open_sources(sources, start.reading)
+    profiles = profile_columns(files)
+    rows = max(p.rows for p in profiles.values())
+    if recorded:
+        profiles = {name: p for name, p in profiles.items() if not name.startswith(("decision:", "event:"))}
+    keys: dict[str, str] = {}
+    if config is None:
+        guess = _guess(files, profiles, event_files, recorded, start.reading)
+        keys = _add_tables(guess, profiles, _by_name(tables), start.reading)
+        unsorted = [p for p in profiles.values() if p.name not in guess.left_out]
+        guess_kinds(guess, unsorted, {table["key"] for table in guess.tables.values()})
+        _drop_idle_tables(guess, keys)
+    else:
+        guess = Guess.of(start)
+    findings = mixed_columns([p for p in profiles.values() if guess.kinds.get(p.name) not in ("list", "text")])
+    findings += repeats(files, rows, None, "rows repeat an earlier row exactly")
+    result = {"files": [path for file in files for path in file.paths], "rows": rows, "clicks": None}
+    result |= {"time_span": None, "positions": []}
+    if "click" in guess.parts or event_files:
+        chosen = guess.config() if config is None else start
+        with open_joined(chosen.changed("reading", skip_bad_rows=True), quiet=True) as opened:
+            log = read_log(opened.files, opened.config)
+            result |= _totals(log)
+            findings += evidence.drop_leaks(guess, log, profiles) + reading_findings(log, opened.join)
+        if config is None:
+            evidence.settle_integers(guess, log)
+            guess.context = evidence.shared_by_requests(guess, log, keys)
+            evidence.guess_segment(guess)
+            _drop_idle_tables(guess, keys)
+    elif write_config:
+        raise LogError(f"no column looks like the click, among {list(profiles)}: {_NO_CLICK}")
+    else:
+        findings.append(finding(1, f"no column looks like the click: {_NO_CLICK}", []))
     if write_config:
-        _write_new(Path(write_config), guess.toml())
+        _write_new(Path(write_config), guess)
     columns = [
-        {"name": name, "part": _part(guess, name), "distinct": p.distinct, "gaps": p.gaps, "examples": p.examples}
+        {"name": name, "part": guess.describe(name), "distinct": p.distinct, "gaps": p.gaps, "examples": p.examples}
         for name, p in profiles.items()
     ]
-    return result | {"columns": columns, "findings": findings}
+    result |= {"columns": columns, "findings": findings, "unsure": guess.unsure}
+    return result | ({"config": guess.sections()} if config is None else {})
 
 
-def _write_new(path: Path, text: str) -> None:
+def _guess(
+    files: list[LogFile], profiles: dict[str, Profile], event_files: list[EventFile], recorded: bool, reading: Reading
+) -> Guess:
+    """The parts and the events' key. Only columns that all files have can be used."""
+    guess = Guess(reading=reading.model_dump(exclude_defaults=True))
+    for name in profiles.keys() - set.intersection(*(set(file.columns) for file in files)):
+        guess.drop(name, "it is not in every file")
+    usable = [p for p in profiles.values() if p.name not in guess.left_out]
+    guess_parts(guess, usable, clicks_elsewhere=any(source.kind != "conversion" for source in event_files))
+    if recorded:  # the service's records have the other parts
+        guess.parts = {part: name for part, name in guess.parts.items() if part in ("click", "ad", "query")}
+        return guess
+    named = [name for name in guess.parts.values() if name not in guess.unsure]
+    if not named and (headless := next((file for file in files if file.lacks_header), None)):
+        raise LogError(f"{headless.path}: {headless.describe_header()}")
+    if event_files:
+        guess_event_key(guess, files[0], usable, event_files)
+    return guess
+
+
+def _by_name(tables: Mapping[str, Any] | Sequence[str | Path]) -> Mapping[str, Any]:
+    if isinstance(tables, Mapping):
+        return {name: str(source) if isinstance(source, Path) else source for name, source in tables.items()}
+    return dict(named_table(str(text)) for text in ([tables] if isinstance(tables, str | Path) else tables))
+
+
+def _add_tables(
+    guess: Guess, profiles: dict[str, Profile], tables: Mapping[str, Any], reading: Reading
+) -> dict[str, str]:
+    """Their columns join `profiles`. Returns the key of each column that was added."""
+    keys: dict[str, str] = {}
+    in_log = dict(profiles)
+    for name, source in tables.items():
+        own = profile_columns(files := find_files(source, reading))
+        table = guess.tables[name] = {"path": source} | guess_table(name, own, in_log, files)
+        added = {column: profile for column, profile in own.items() if column not in profiles}
+        profiles |= added
+        keys |= dict.fromkeys(added, table["key"])
+    return keys
+
+
+def _drop_idle_tables(guess: Guess, keys: dict[str, str]) -> None:
+    used = {keys[name] for name in guess.kinds if name in keys}
+    guess.tables = {name: table for name, table in guess.tables.items() if table["key"] in used}
+
+
+def _write_new(path: Path, guess: Guess) -> None:
+    text = guess.toml(path.parent)
     if path.exists() and path.read_bytes() not in (b"", text.encode()):
         raise ConfigError(f"{path} exists, and may hold your changes: choose another name")
     path.write_text(text, "utf-8")
-
-
-def _as_guess(config: Config) -> Guess:
-    kinds = {f.name: f.kind for f in config.features.declared()}
-    return Guess(config.columns.model_dump(exclude_none=True), kinds, {}, config.features.context)
-
-
-def _part(guess: Guess, name: str) -> str:
-    parts = [part for part, column in guess.parts.items() if column == name]
-    feature = [guess.kinds[name] + " in the context" * (name in guess.context)] if name in guess.kinds else []
-    return ", ".join(parts + feature) or f"left out: {guess.left_out.get(name, 'not in the config')}"
-
-
-def _finding(count: int, what: str, examples: list[str]) -> Finding:
-    return {"count": count, "what": what, "examples": examples}
 
 
 def _totals(log: Log) -> dict[str, Any]:
@@ -89,72 +155,3 @@ def _totals(log: Log) -> dict[str, Any]:
         "time_span": log.span and [datetime.fromtimestamp(end, UTC).isoformat(timespec="seconds") for end in log.span],
         "positions": [{"position": k, "impressions": round(n), "ctr": c / n} for k, (n, c) in enumerate(slots, 1) if n],
     }
-
-
-def _column_findings(profiles: dict[str, Profile]) -> list[Finding]:
-    return [
-        _finding(p.not_numbers, f"values of `{name}` are text, though most are numbers", p.not_number_examples)
-        for name, p in profiles.items()
-        if 0 < p.not_numbers < (p.rows - p.gaps) / 2 and not p.lists
-    ]
-
-
-def _log_findings(log: Log, guess: Guess, profiles: dict[str, Profile]) -> list[Finding]:
-    """Leaking features are taken out of `guess`."""
-    examples = {"bad rows skipped": log.findings.skipped_examples}
-    findings = [
-        _finding(count, what.replace("skipped", "would stop training"), examples.get(what, []))
-        for what, count in log.findings.counts.items()
-    ]
-    for name, fault in find_leaks(log).items():
-        guess.drop(name, fault)
-        findings.append(_finding(1, f"feature `{name}` is a leak: {fault}", profiles[name].examples))
-    columns = log.config.columns
-    if columns.request and columns.position:
-        findings += _repeats(
-            list(log.files), [columns.request, columns.position], "rows repeat a position of their request"
-        )
-    if not log.clicks.sum():
-        findings.append(_finding(log.rows, "rows have no click among them", []))
-    return findings + _quiet_spells(log)
-
-
-def _quiet_spells(log: Log) -> list[Finding]:
-    """Stretches with no rows that are far longer than the log's usual pauses, and longer than a day."""
-    if not log.span:
-        return []
-    times = np.unique(log.sample["time"].to_numpy())
-    pauses = np.diff(times)
-    long = np.flatnonzero(pauses > max(86_400, 20 * np.median(pauses) if len(pauses) else 0))
-    spells = [" to ".join(f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M}" for t in times[i : i + 2]) for i in long]
-    return [_finding(len(spells), "stretches of time have next to no rows", spells[:_EXAMPLES])] if spells else []
-
-
-def _shared_by_requests(log: Log, guess: Guess) -> list[str]:
-    """Features that never differ within a request; without request ids, just the query."""
-    names = [name for name in guess.kinds if name != guess.parts.get("ad")]
-    rows = next(log.batches())
-    if "request" not in guess.parts or rows["request"].n_unique() == len(rows):
-        return [name for name in names if name == guess.parts.get("query")]
-    requests = rows["request"].n_unique()
-    return [name for name in names if rows.select("request", feature_column(name)).n_unique() == requests]
-
-
-def _repeats(files: list[LogFile], names: list[str] | None, what: str) -> list[Finding]:
-    """Rows that are alike in these columns, or in all. Their hashes are sorted out on disk."""
-    parts = 64
-
-    def hashed(index: int, file: LogFile) -> Any:
-        for batch, numbers in numbered_batches(file, names):
-            columns = {f"c{i}": values.as_json(batch[name]) for i, name in enumerate(sorted(names or batch.columns))}
-            yield pl.DataFrame({"hash": pl.DataFrame(columns).hash_rows(), "row": numbers}).with_columns(file=index)
-
-    frames = (frame for index, file in enumerate(files) for frame in hashed(index, file))
-    count, first = 0, []
-    for rows in regroup(frames, lambda rows: (rows["hash"] % parts).to_numpy().astype(np.int64), parts):
-        again = rows.filter(~pl.col("hash").is_first_distinct())
-        count += len(again)
-        first += again.select("file", "row").head(_EXAMPLES).rows()
-    return (
-        [_finding(count, what, [files[index].place(row) for index, row in sorted(first)[:_EXAMPLES]])] if count else []
-    )

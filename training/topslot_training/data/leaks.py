@@ -8,10 +8,14 @@ from topslot.features.schema import Feature
 from topslot.features.text import join, polynomial_hashes
 from topslot.types import Floats, Ints
 from topslot_training.data.log import Log
-from topslot_training.data.parsed import feature_column
+from topslot_training.data.parsed import feature_column, is_missing
 
 _GIVES_AWAY = 0.95
 _FEWEST_OF_A_KIND = 5
+_BY_CHANCE = (
+    0.03  # an honest feature's few marked rows may all be clicks this often, and then it teaches nothing anyway
+)
+_NEARLY_ALL = 0.98  # of the marked rows: a few clicks are always lost
 
 
 def find_leaks(log: Log) -> dict[str, str]:
@@ -26,9 +30,13 @@ def find_leaks(log: Log) -> dict[str, str]:
         labels = dict(zip(labels, counts, strict=True))
     leaks = {}
     for feature in log.config.features.declared():
-        if feature.form in ("bag", "vector") or feature.name in (columns.ad, columns.query):
-            continue
         column = sample[feature_column(feature.name)]
+        if feature.name in (columns.ad, columns.query):
+            continue
+        if marked := _set_only_on_clicks(log, column):
+            leaks[feature.name] = f"it is set on {marked:,} rows, and only on clicked ones"
+        if feature.form in ("bag", "vector"):
+            continue
         for name, label in labels.items():
             if _copies(feature, column, label) or _explained(_groups(column, label), label) > _GIVES_AWAY:
                 leaks[feature.name] = f"it gives away the {name}"
@@ -41,8 +49,27 @@ def find_leaks(log: Log) -> dict[str, str]:
 def refuse_leaks(log: Log) -> None:
     for name, fault in find_leaks(log).items():
         raise LogError(
-            f"feature `{name}` is a leak: {fault}, which is unknown at auction time. Take it out of the config"
+            f"feature `{name}` is a leak: {fault}, so it is unknown at auction time. Take it out of the config"
         )
+
+
+def _set_only_on_clicks(log: Log, column: pl.Series) -> int:
+    """How many rows it marks, if the others hold its usual value or none. All rows count, since those may be few."""
+    unclicked = column.filter(log.sample["label"] == 0)
+    present = unclicked.filter(~is_missing(unclicked)).hash()
+    usual = present.mode().sort().head(int(len(present) > (1 - _NEARLY_ALL) * len(unclicked))).implode()
+
+    def count(rows: pl.DataFrame) -> Floats:
+        cells, clicked = rows[column.name], rows["label"] > 0
+        marked = ~is_missing(cells) & ~cells.hash().is_in(usual)
+        return np.array([marked.sum(), (marked & clicked).sum(), clicked.sum()], float)
+
+    marks, marked_clicks, _ = count(log.sample)
+    if len(unclicked) < _FEWEST_OF_A_KIND or marked_clicks < 0.9 * marks:
+        return 0
+    marks, marked_clicks, clicks = log.group.all_reduce(sum(map(count, log.batches()), np.zeros(3)))
+    by_chance = (clicks / log.rows) ** marked_clicks
+    return int(marks) if marks > 1 and marked_clicks >= _NEARLY_ALL * marks and by_chance < _BY_CHANCE else 0
 
 
 def _copies(feature: Feature, column: pl.Series, values: Floats | Ints) -> bool:

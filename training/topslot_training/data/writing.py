@@ -75,6 +75,6 @@ def _sink(frames: Iterator[pl.DataFrame], pending: Path, path: Path) -> None:
     try:
         scan.sink_csv(pending) if path.suffix.lower() == ".csv" else scan.sink_parquet(pending, compression="lz4")
     except (OSError, pl.exceptions.PolarsError) as error:
-        raise OSError(f"cannot write {path}: {str(error).splitlines()[0]}") from error
+        raise OSError(f"cannot write {path}: {str(error).splitlines()[0].rpartition(': ')[2]}") from error
     if failures:
         raise failures[0]

@@ -13,7 +13,7 @@ from topslot_training.data.joins.facts import Span
 from topslot_training.data.joins.keys import key_texts, keys_of
 from topslot_training.data.reading.cells import BatchReader, Findings, numbered_batches
 from topslot_training.data.reading.files import LogFile
-from topslot_training.data.reading.names import named_like
+from topslot_training.data.reading.names import ORDER, VALUE, WHEN, named_like
 from topslot_training.data.spill import SpillFile
 from topslot_training.runtime.progress import say
 
@@ -34,11 +34,8 @@ SCHEMA = pl.Schema(
     }
 )
 _WHOLE = ("position", "randomized")
-_WHEN = r"(time|time_?stamp|date_?time|ts|at|date)(_ms|_s|_utc)?"
-_ORDER = "(conversion|converted|conv|order|ordered|purchase|purchased|sale|install|booking)"
-_OWN_TIME = {"click": f"click(ed)?_{_WHEN}", "conversion": f"{_ORDER}_{_WHEN}"}
-_ANY_TIME = [f"(event_)?{_WHEN}", f".*_{_WHEN}"]
-_VALUE = ["value", f"({_ORDER}_|total_)?(value|revenue|amount|total|gmv)(_[a-z]{{3}})?"]
+_OWN_TIME = {"click": f"click(ed)?_{WHEN}", "conversion": f"{ORDER}_{WHEN}"}
+_ANY_TIME = [f"(event_)?{WHEN}", f".*_{WHEN}"]
 
 
 @dataclass(frozen=True)
@@ -124,16 +121,20 @@ def event_columns(source: EventFile, key: Sequence[str], config: Config) -> dict
     parts = {
         "event": find("", ["event"]),
         "time": find("events.time", named_times, own_time) or find("events.time", ["time", columns.time], _ANY_TIME),
-        "value": find("columns.value", [columns.value], _VALUE) if kind != "click" else None,
+        "value": find("columns.value", [columns.value], VALUE) if kind != "click" else None,
         "happened": find("", [getattr(columns, kind), kind]) if kind else None,
     }
     if kind is None:
-        parts |= {part: find("", [part]) for part in ("position", "randomized", "propensity")}
+        parts |= {part: next(iter(named_like(part, free)), None) for part in ("position", "randomized", "propensity")}
     return {part: name for part, name in parts.items() if name}
 
 
 def _kinds(reader: BatchReader, kind: Kind | None, parts: dict[str, str], size: int) -> pl.Series:
-    said = reader.text("event").str.to_lowercase().cast(KINDS, strict=False) if "event" in parts else None
+    said = (
+        reader.text("event").str.strip_chars().str.to_lowercase().cast(KINDS, strict=False)
+        if "event" in parts
+        else None
+    )
     if kind is None:
         assert said is not None
         reader.demand(said.is_not_null(), "event", "`impression`, `click` or `conversion`")

@@ -4,7 +4,7 @@ Only keys and times pass through it. Both sides are partitioned by key on disk a
 the outcomes are then put back in the rows' order. So memory depends on the size of a partition, not of the log.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -14,11 +14,12 @@ import polars as pl
 from topslot.errors import LogError
 from topslot_training.data.joins.coverage import CLICK_DELAY_SECONDS, Coverage, measure_coverage
 from topslot_training.data.joins.events import KINDS, Events
-from topslot_training.data.joins.facts import JoinFacts
+from topslot_training.data.joins.facts import JoinFacts, Span
 from topslot_training.data.joins.matching import Fate, Matched, Rules, match_events
 from topslot_training.data.spill import SpillFile, gather_rows, regroup
+from topslot_training.runtime.threads import ahead
 
-PARTITION_ROWS = 1 << 18  # larger partitions are matched a little faster, and take more memory
+PARTITION_ROWS = 5 << 16  # larger partitions are matched a little faster, and take more memory
 _AMBIGUOUS_SHARE = 0.01  # a few clashing ids are left out; more mean that the key is the wrong one
 _EXAMPLES = 3
 _REASONS = {
@@ -61,9 +62,11 @@ class Join:
 class _Tally:
     """What the partitions add up to."""
 
+    span: Span
+    """Of the rows. A click outside it belongs to other files, so it says nothing against these."""
     counts: Counter[str] = field(default_factory=Counter)
     fates: Counter[int] = field(default_factory=Counter)
-    examples: dict[str, list[str]] = field(default_factory=lambda: {"unmatched": [], "ambiguous": []})
+    examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     kept: SpillFile = field(default_factory=SpillFile)
     conversions: SpillFile = field(default_factory=SpillFile)
 
@@ -74,7 +77,9 @@ class _Tally:
         self.conversions.append(part, conversions.select("key", "time", "value", "row_time"))
         self.fates.update(dict(rows["fate"].value_counts().rows()))
         both = pl.concat([clicks, conversions])
-        odd = {"unmatched": clicks.filter(~pl.col("matched")), "ambiguous": both.filter("ambiguous")}
+        unmatched = clicks.filter(~pl.col("matched"))
+        odd = {"unmatched": unmatched, "ambiguous": both.filter("ambiguous")}
+        odd["lost"] = unmatched.filter(pl.col("time").is_between(*self.span).fill_null(True))
         for name, events in odd.items():
             self.counts[name] += len(events)
             self.examples[name] = sorted([*self.examples[name], *events["shown_as"].bottom_k(_EXAMPLES)])[:_EXAMPLES]
@@ -85,13 +90,18 @@ class _Tally:
 
 def join_events(rows: Iterable[pl.DataFrame], events: Events, rules: Rules, timed: bool) -> tuple[Join, JoinFacts]:
     """`rows` are blocks of `key`, `page`, `time`, `click` and `content`; their times are 0 unless they are `timed`."""
-    blocks, starts = SpillFile(), [0]
-    for index, frame in enumerate(rows):
+    blocks, starts, first, last = SpillFile(), [0], np.inf, -np.inf
+    for index, frame in enumerate(ahead(rows)):
         blocks.append(index, frame.with_columns(row=pl.int_range(starts[-1], starts[-1] + len(frame))))
         starts.append(starts[-1] + len(frame))
-    tally, ends = _Tally(), np.array(starts[1:])
+        times = frame["time"].to_numpy()
+        first, last = times.min(initial=first), times.max(initial=last)
+    span = (first, last + CLICK_DELAY_SECONDS) if timed else (-np.inf, np.inf)
+    tally, ends = _Tally(span), np.array(starts[1:])
     changed = (tally.changes(*found) for found in enumerate(_partitions(blocks, events, rules)))
-    changes = regroup(changed, lambda rows: ends.searchsorted(rows["row"].to_numpy(), "right"), len(ends))
+    changes = regroup(
+        gather_rows(changed, PARTITION_ROWS), lambda rows: ends.searchsorted(rows["row"].to_numpy(), "right"), len(ends)
+    )
     _refuse_failure(tally, rules)
 
     coverage = measure_coverage(tally.kept, events.span("click")) if timed and rules.clicks else Coverage()
@@ -110,7 +120,7 @@ def _partitions(blocks: SpillFile, events: Events, rules: Rules) -> Iterator[Mat
         spread = pl.when(pl.col("key").is_null()).then(keyless).otherwise("page")
         return frame.select(spread.hash() % count).to_series().cast(pl.Int64).to_numpy()
 
-    sides = [regroup(gather_rows(side, PARTITION_ROWS // 2), part_of, count) for side in (blocks, events.frames)]
+    sides = [regroup(gather_rows(side, 2 * PARTITION_ROWS), part_of, count) for side in (blocks, events.frames)]
     for part in range(count):
         yield match_events(sides[0].read(part), sides[1].read(part), rules)
 
@@ -142,17 +152,19 @@ def _facts(join: Join, tally: _Tally, events: Events) -> JoinFacts:
         for frame in tally.conversions
     ]
     sent = sum(events.totals[kind]["count"] for kind in KINDS.categories[1:] if kind in events.totals)
+    elsewhere = tally.counts["unmatched"] - tally.counts["lost"]
     counts = {
         "repeated events, counted once": int(sent) - tally.counts["events"],
+        "clicks from before or after these rows": elsewhere,
         "impression events that match no row": tally.counts["impressions"],
     }
     return JoinFacts(
         rows=fates[Fate.KEPT],
         left_out={reason: fates[fate] for fate, reason in _REASONS.items() if fates[fate]},
         counts={what: count for what, count in (counts | events.counts).items() if count},
-        clicks=tally.counts["clicks"],
-        unmatched_clicks=tally.counts["unmatched"],
-        unmatched_examples=tally.examples["unmatched"],
+        clicks=tally.counts["clicks"] - elsewhere,
+        unmatched_clicks=tally.counts["lost"],
+        unmatched_examples=tally.examples["lost"],
         conversions=sum(tally.conversions.sizes.values()) - sum(map(len, unmatched)),
         span=events.span("click"),
         conversion_span=events.span("conversion"),

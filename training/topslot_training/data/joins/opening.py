@@ -40,8 +40,12 @@ def open_logs(
     events: Sources | None = None,
     clicks: Sources | None = None,
     conversions: Sources | None = None,
+    quiet: bool = False,
 ) -> Iterator[OpenedLog]:
-    """`events` say their kind in a column; `clicks` and `conversions` hold one kind each."""
+    """`events` say their kind in a column; `clicks` and `conversions` hold one kind each.
+
+    What the join counted is said on stderr, unless it is `quiet`.
+    """
     sources = find_sources(logs)
     recorded = [str(source) for source in sources if is_decision_log(source)]
     event_files = find_events(config, events, clicks, conversions)
@@ -55,7 +59,7 @@ def open_logs(
     else:
         files = open_sources(sources, config.reading)
         opened = _join_rows(files, event_files, config) if event_files else OpenedLog(files, config)
-    for what, count in opened.join.summary().items() if opened.join else ():
+    for what, count in opened.join.summary().items() if opened.join and not quiet else ():
         say(f"{count:,} {what}")
     yield opened
 

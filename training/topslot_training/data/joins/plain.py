@@ -47,11 +47,10 @@ class RowKeys:
             keys = pl.DataFrame(keys_of(key_texts(reader, self.key)))
             if not self.config.reading.skip_bad_rows:
                 reader.settle(keys, numbers, skip=False)
-            content = pl.DataFrame({f"c{i}": values.as_json(batch[name]) for i, name in enumerate(telling)})
             yield keys.with_columns(
                 time=lenient.time(columns.time).fill_null(0) if columns.time else 0.0,
                 click=(lenient.label(click) > 0).fill_null(False) if click else False,
-                content=content.hash_rows(),
+                content=values.row_hashes(batch[list(dict.fromkeys(telling))]),
             )
 
 

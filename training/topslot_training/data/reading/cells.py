@@ -16,7 +16,6 @@ from topslot_training.data.reading.base import Batch, LogFile
 LARGEST_CELL = 1 << 20
 _ROUNDED_ID = r"^\d[.,]\d{1,5}E\+1[1-9]$"
 _UNCLEAR_POINT = 'unambiguous: the file has decimal commas. If a point separates thousands, set reading.decimal = ","'
-_UNCLEAR_TIME = 'a time whose spelling is not ambiguous: set reading.time_format = "{}" for a date, or "%s" for seconds'
 
 
 @dataclass
@@ -62,7 +61,9 @@ class BatchReader:
             if self._file.decimal_comma and column.dtype == pl.String:
                 unclear = found.is_null() & column.str.contains(values.ONE_GROUP).fill_null(False)
                 self.demand(~unclear, name, _UNCLEAR_POINT)
-            self.demand(found.is_not_null() | values.is_blank(column), name, "a number")
+            good = found.is_not_null() | values.is_blank(column)
+            commas = not good.all() and values.texts(column.filter(~good)).str.contains(r"\d,\d").any()
+            self.demand(good, name, "a number" + " (reading.decimal says which mark is the decimal one)" * commas)
         return found
 
     def whole_number(self, name: str, low: float, high: float | pl.Series, expected: str) -> pl.Series:
@@ -87,10 +88,9 @@ class BatchReader:
         found = times.seconds(column, layout, self._file.decimal_comma)
         good = found.is_finite().fill_null(False)
         if not good.all():
-            expected = f"a time as {layout}" if layout else "an ISO 8601 or Unix time, or as reading.time_format says"
-            if likely := times.unsure_format(column):
-                expected = _UNCLEAR_TIME.format(likely)
-            self.demand(good | values.is_blank(column) if optional else good, name, expected)
+            good = good | values.is_blank(column) if optional else good
+        if not good.all():
+            self.demand(good, name, times.advice(column, layout))
         return found
 
     def text(self, name: str) -> pl.Series:
@@ -144,7 +144,7 @@ class BatchReader:
         return values.numbers(self._column(name), comma, grouped=self._reading.decimal == ("," if comma else "."))
 
     def _is_null_word(self, name: str) -> pl.Series:
-        return values.unnamed(self._batch[name]).is_in(["NULL", "null"]).fill_null(False)
+        return values.texts(self._batch[name]).str.strip_chars().is_in(["", "NULL", "null"]).fill_null(False)
 
     def _respelled(self, name: str, text: pl.Series) -> pl.Series:
         joined = values.joined(text)

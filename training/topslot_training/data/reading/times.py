@@ -1,5 +1,7 @@
 """A column of times, however spelled, as Unix seconds. A time without a zone is UTC."""
 
+import re
+
 import polars as pl
 
 from topslot.errors import ConfigError
@@ -18,8 +20,10 @@ _ISO_FORMATS = [
 # Unix times. The others could be a count of seconds, or have the day first, so the config must say.
 _SURE = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%3f"}
 _UNSURE = [(6, "%y%m%d"), (8, "%y%m%d%H"), (10, "%Y%m%d%H"), (10, "%y%m%d%H%M"), (12, "%y%m%d%H%M%S")]
-_YEARS = (631_152_000, 2_524_608_000)  # 1990 to 2050
+_LOCAL = re.compile(r"(\d{1,4})([-/.])\d\d?\2(\d{1,4})( \d\d?:\d\d)?(:\d\d[.\d]*)?( [AP]M)?")
+YEARS = (631_152_000, 2_524_608_000)  # 1990 to 2050
 _UNIX_TODAY = (1e9, 1.99e9)  # 2001 to 2033: ten digits in this range are seconds, even if they could be a date
+_SERIAL_DAYS = (40_000, 50_000)  # 2009 to 2036
 _MOST = 0.9  # of a column's values, so that a few bad ones do not change how the rest are read
 
 
@@ -33,6 +37,8 @@ def seconds(column: pl.Series, time_format: str | None = None, decimal_comma: bo
     if time_format != "%s" and (layout := compact_format(column)):
         return _by_format(column, layout) if layout in _SURE.values() else found.clear(len(found))
     found = found.fill_nan(None)
+    if time_format != "%s" and are_serial_days(column):
+        return found.clear(len(found))
     if found.null_count() > column.null_count():
         found = _iso(column, found)
     if found.null_count() > column.null_count():
@@ -54,15 +60,52 @@ def compact_format(column: pl.Series) -> str | None:
         return None
     for length, layout in [*_SURE.items(), *_UNSURE]:
         alike = digits.filter(digits.str.len_bytes() == length)
-        if len(alike) and _by_format(alike, layout).is_between(*_YEARS).sum() > _MOST * len(digits):
+        if len(alike) and _by_format(alike, layout).is_between(*YEARS).sum() > _MOST * len(digits):
             return layout
     return None
+
+
+def are_serial_days(column: pl.Series) -> bool:
+    """Whether these may be a spreadsheet's dates without their format, such as 46082.4."""
+    if column.dtype.is_temporal() or not _all_serial(column.drop_nulls().head(1)):
+        return False
+    return _all_serial(column)
+
+
+def _all_serial(column: pl.Series) -> bool:
+    found = values.numbers(column, decimal_comma=True).drop_nulls()
+    return bool(len(found) and found.is_between(*_SERIAL_DAYS).all())
+
+
+def advice(column: pl.Series, time_format: str | None) -> str:
+    """What a column that could not be read should be, to end a message with."""
+    if likely := unsure_format(column):
+        return f'spelled so that it is not ambiguous: set reading.time_format = "{likely}", or "%s" for seconds'
+    if are_serial_days(column):
+        return 'a time, not a spreadsheet\'s count of days: save it as ISO 8601, or set reading.time_format = "%s"'
+    if time_format:
+        return f"a time as {time_format} (reading.time_format)"
+    likely = local_format(values.texts(column.drop_nulls())) or "%d/%m/%Y %H:%M"
+    return f'an ISO 8601 or Unix time. For another spelling, set reading.time_format, such as "{likely}"'
 
 
 def unsure_format(column: pl.Series) -> str | None:
     """The likely format of times that are not read until the config confirms it."""
     layout = None if column.dtype.is_temporal() else compact_format(column)
     return None if layout in _SURE.values() else layout
+
+
+def local_format(text: pl.Series) -> str | None:
+    """The one way, if there is just one, to read times such as 3/21/2026 09:30."""
+    first = text.first()
+    if not (found := _LOCAL.fullmatch(first.strip()) if isinstance(first, str) else None):
+        return None
+    lead, mark, year, minutes, second, half = found.groups()
+    year = "%Y" if len(year) == 4 else "%y"
+    dates = [["%Y", "%m", "%d"]] if len(lead) == 4 else [["%d", "%m", year], ["%m", "%d", year]]
+    clock = f" {'%I' if half else '%H'}:%M" * bool(minutes) + ":%S%.f" * bool(second) + " %p" * bool(half)
+    fitting = [layout for date in dates if not _by_format(text, layout := mark.join(date) + clock).has_nulls()]
+    return fitting[0] if len(fitting) == 1 and fitting[0][:3] != "%Y-" else None
 
 
 def _by_format(column: pl.Series, layout: str) -> pl.Series:

@@ -179,6 +179,11 @@ def _text_or_hex(value: bytes | None) -> str | None:
         return value.hex() if value else None
 
 
+def row_hashes(rows: pl.DataFrame) -> pl.Series:
+    """Equal for equal rows, whatever the order of the columns. They differ between releases of polars."""
+    return pl.DataFrame({f"c{index}": rows[name] for index, name in enumerate(sorted(rows.columns))}).hash_rows()
+
+
 def as_cells(objects: Sequence[Any]) -> pl.Series:
     """Python values of mixed kinds as text that reads as a request's would, with lists as JSON."""
 

@@ -1,0 +1,97 @@
+"""What `inspect` makes of a log, and the leaks that `train` refuses."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from making import FIXTURES, config_of, read_log, shuffled_log, warehouse
+from topslot.errors import LogError
+from topslot_training import inspect
+from topslot_training.analysis.inspection.integers import judge_integers
+from topslot_training.config import load_config
+from topslot_training.data.leaks import refuse_leaks
+
+
+def parts(result):
+    return {column["name"]: column["part"] for column in result["columns"]}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ids_are_told_from_amounts(seed):
+    random, rows = np.random.default_rng(seed), 20_000
+    codes, counts = random.integers(200, size=rows), random.geometric(0.04, rows)
+    ads = random.integers(400, size=rows)
+    prices, campaigns = random.lognormal(7, 0.8, 400).round()[ads], random.integers(25, size=400)[ads]
+
+    def judged(numbers, logits):
+        clicks = random.random(rows) < 1 / (1 + np.exp(2 - logits))
+        return judge_integers(numbers.astype(float), clicks.astype(float), np.ones(rows), ads)
+
+    assert judged(codes, random.normal(0, 0.6, 200)[codes]) == (True, True)
+    assert judged(counts, 0.4 * np.log(counts)) == (False, True)
+    assert judged(campaigns, random.normal(0, 0.8, 25)[campaigns]).are_ids
+    assert not judged(prices, random.normal(0, 0.6, 400)[ads]).are_ids
+    assert [judged(numbers, 0) for numbers in (codes, counts)] == [(True, False), (False, False)]
+
+
+def test_text_vectors_lists_and_times_in_a_csv(tmp_path):
+    random, rows = np.random.default_rng(0), 1200
+
+    def drawn(words, separator, *sizes):
+        return [separator.join(random.choice(words, random.integers(*sizes))) for _ in range(rows)]
+
+    columns = {
+        "is_attributed": random.choice([-1, 1], rows),
+        "click_time": 26030100 + np.arange(rows) // 60,
+        "phrase": drawn([f"w{i}" for i in range(40)], " ", 2, 6),
+        "unspaced": drawn(list("红色鞋子桌灯椅"), "", 5, 9),
+        "town": random.choice([f"North{i} Bend{i}, OR" for i in range(50)], rows),
+        "tags": drawn([str(10_000 + i) for i in range(30)], ",", 1, 5),
+        "embedding": [str(row) for row in random.normal(size=(rows, 3)).round(2).tolist()],
+        "colour": random.choice(["red", "NULL", "blue"], rows),
+        "code": random.integers(100, size=rows),
+    }
+    pl.DataFrame(columns).write_csv(path := tmp_path / "log.csv", include_header=False)
+    with pytest.raises(LogError, match=r"header is missing.*--column-names"):
+        inspect(path)
+    result = inspect(path, write_config=tmp_path / "c.toml", column_names=list(columns))
+    kinds = ["click", "time", "text", "text", "categorical", "list", "vector", "categorical", "categorical"]
+    assert list(parts(result).values()) == kinds and result["time_span"][0] == "2026-03-01T00:00:00+00:00"
+    assert {"is_attributed", "click_time", "colour", "code"} <= result["unsure"].keys() and "Unsure" in repr(result)
+    assert load_config(tmp_path / "c.toml") == load_config(result["config"])
+    assert read_log(path, load_config(tmp_path / "c.toml")).clicks.sum() == (columns["is_attributed"] == 1).sum()
+
+
+def test_the_keys_of_events_and_of_a_table_that_changes(tmp_path):
+    impressions, clicks, _, ads = warehouse(400)
+    clicks = impressions.join(clicks, "impression_id").unique(["request_id", "ad_id"])
+    impressions = impressions.unique(["request_id", "ad_id"]).drop("impression_id")
+    history = pl.concat(ads.with_columns(updated_at=pl.date(2023, month, 1)) for month in (1, 2))
+    history.write_parquet(tmp_path / "ads.parquet")
+    (tmp_path / "configs").mkdir()
+    given = {"clicks": clicks.select("request_id", "ad_id", "device"), "tables": [tmp_path / "ads.parquet"]}
+    result = inspect(impressions, write_config=tmp_path / "configs/c.toml", **given)
+    config = load_config(tmp_path / "configs/c.toml")
+    assert config.events.key == ["request_id", "ad_id"] and result["clicks"] == len(clicks)
+    assert (config.tables["ads"].key, config.tables["ads"].time) == ("ad_id", "updated_at")
+    assert (config.features.text, config.features.numeric) == (["query", "title"], ["price"])
+    assert config.features.context == ["query", "device"]
+
+
+def test_a_decision_log():
+    result = inspect(FIXTURES / "decisions.jsonl", events=FIXTURES / "events.csv")
+    assert (result["rows"], result["clicks"], parts(result)["ad"]) == (8, 2, "ad, categorical")
+
+
+@pytest.mark.parametrize(
+    ("kind", "mark", "usual"), [("numeric", 9.5, None), ("numeric", 1, 0), ("text", "thanks", None)]
+)
+def test_a_column_set_only_on_clicked_rows_is_a_leak_however_few(kind, mark, usual):
+    def marked(click):
+        chosen = (pl.col("click") == click) & (pl.col("click").cum_count().over("click") <= 3)
+        return shuffled_log(1000).with_columns(x=pl.when(chosen).then(pl.lit(mark)).otherwise(pl.lit(usual)))
+
+    with pytest.raises(LogError, match="`x` is a leak: it is set on 3 rows, and only on clicked ones"):
+        refuse_leaks(read_log(marked(1), config_of(**{kind: ["x"]})))
+    assert "only on clicked" in parts(inspect(marked(1)))["x"]
+    assert "left out" not in parts(inspect(marked(0)))["x"]
