@@ -1,7 +1,7 @@
 """A verified model version, ready to score. The service and every offline command score through it."""
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ import onnxruntime
 from topslot.errors import RequestError, VersionError
 from topslot.explanation import explain
 from topslot.features.encoder import Columns, Encoder
+from topslot.features.frames import Frame, columns_of
 from topslot.features.schema import Feature
 from topslot.types import Arrays, Floats, Ints
 from topslot.versions.locks import held
@@ -80,16 +81,18 @@ class Scorer:
         """Open a version in a models folder, by default the current one."""
         return cls(ModelStore(models).folder(version))
 
-    def score(self, candidates: Mapping[str, Sequence[Any]], context: Mapping[str, Any] | None = None) -> Arrays:
-        """`pctr`, and `pcvr` if the model has it, for candidates given as one column a feature."""
+    def score(self, candidates: Columns | Frame, context: Mapping[str, Any] | None = None) -> Arrays:
+        """`pctr`, and `pcvr` if the model has it, for candidates given as a frame or one column a feature."""
         columns, size = self._checked(candidates, context)
         return self.run(self.encoder.encode(columns), size)
 
-    def explain(self, candidates: Mapping[str, Sequence[Any]], context: Mapping[str, Any] | None = None) -> Arrays:
+    def explain(self, candidates: Columns | Frame, context: Mapping[str, Any] | None = None) -> Arrays:
         """As `score`, plus `base_logit` and each `contribution_FEATURE`. They add up to the logit of `pctr`."""
         return explain(self, *self._checked(candidates, context))
 
-    def _checked(self, candidates: Columns, context: Mapping[str, Any] | None) -> tuple[Columns, int]:
+    def _checked(self, candidates: Columns | Frame, context: Mapping[str, Any] | None) -> tuple[Columns, int]:
+        if not isinstance(candidates, Mapping):
+            candidates = columns_of(candidates, self._shared | self._own)
         sizes = {len(column) for column in candidates.values()}
         if len(sizes) != 1:
             raise RequestError("candidates must be one or more columns of the same length")

@@ -1,12 +1,14 @@
 """What `inspect` makes of a log, and the leaks that `train` refuses."""
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
 from making import FIXTURES, config_of, read_log, shuffled_log, warehouse
 from topslot.errors import LogError
-from topslot_training import inspect
+from topslot.scorer import Scorer
+from topslot_training import inspect, predict, train
 from topslot_training.analysis.inspection.integers import judge_integers
 from topslot_training.config import load_config
 from topslot_training.data.leaks import refuse_leaks
@@ -45,11 +47,11 @@ def test_text_vectors_lists_and_times_in_a_csv(tmp_path):
         "click_time": 26030100 + np.arange(rows) // 60,
         "phrase": drawn([f"w{i}" for i in range(40)], " ", 2, 6),
         "unspaced": drawn(list("红色鞋子桌灯椅"), "", 5, 9),
-        "town": random.choice([f"North{i} Bend{i}, OR" for i in range(50)], rows),
+        "town": random.choice([f"Bend{i}, OR" for i in range(50)], rows),
         "tags": drawn([str(10_000 + i) for i in range(30)], ",", 1, 5),
         "embedding": [str(row) for row in random.normal(size=(rows, 3)).round(2).tolist()],
         "colour": random.choice(["red", "NULL", "blue"], rows),
-        "code": random.integers(100, size=rows),
+        "c9": random.integers(100, size=rows),
     }
     pl.DataFrame(columns).write_csv(path := tmp_path / "log.csv", include_header=False)
     with pytest.raises(LogError, match=r"header is missing.*--column-names"):
@@ -57,7 +59,7 @@ def test_text_vectors_lists_and_times_in_a_csv(tmp_path):
     result = inspect(path, write_config=tmp_path / "c.toml", column_names=list(columns))
     kinds = ["click", "time", "text", "text", "categorical", "list", "vector", "categorical", "categorical"]
     assert list(parts(result).values()) == kinds and result["time_span"][0] == "2026-03-01T00:00:00+00:00"
-    assert {"is_attributed", "click_time", "colour", "code"} <= result["unsure"].keys() and "Unsure" in repr(result)
+    assert {"is_attributed", "click_time", "colour", "c9"} <= result["unsure"].keys() and "Unsure" in repr(result)
     assert load_config(tmp_path / "c.toml") == load_config(result["config"])
     assert read_log(path, load_config(tmp_path / "c.toml")).clicks.sum() == (columns["is_attributed"] == 1).sum()
 
@@ -76,6 +78,17 @@ def test_the_keys_of_events_and_of_a_table_that_changes(tmp_path):
     assert (config.tables["ads"].key, config.tables["ads"].time) == ("ad_id", "updated_at")
     assert (config.features.text, config.features.numeric) == (["query", "title"], ["price"])
     assert config.features.context == ["query", "device"]
+
+
+def test_a_table_may_be_a_frame(tmp_path):
+    impressions, clicks, _, ads = warehouse(300)
+    config = inspect(impressions, clicks=clicks, tables={"ads": ads})["config"] | {"training": {"epochs": 1}}
+    trained = train(impressions, config, tmp_path, clicks=clicks)
+    assert trained.manifest.training["config"]["tables"]["ads"]["path"] == "a frame"
+    rows = impressions.head(9)
+    whole = pd.DataFrame(rows.join(ads, "ad_id", maintain_order="left").to_dict(as_series=False))
+    expected = pytest.approx(predict(rows, tmp_path)["pctr"].to_list(), abs=1e-6)
+    assert [Scorer.load(tmp_path).score(frame)["pctr"].tolist() for frame in (rows, whole)] == [expected] * 2
 
 
 def test_a_decision_log():

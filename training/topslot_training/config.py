@@ -6,13 +6,38 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    InstanceOf,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from topslot.errors import ConfigError, explain
+from topslot.features.frames import is_frame
 from topslot.features.schema import Feature
 from topslot.types import Record
 
 FeatureName = Annotated[str, Field(pattern=r'^[^"\\\x00-\x1f]+$')]  # it must be a plain JSON key
+
+
+class FramePath(str):
+    """A frame that a dict gave in place of a file. Messages and stored versions show only this text."""
+
+    frame: Any
+
+    @classmethod
+    def of(cls, frame: Any) -> Self:
+        path = cls("a frame")
+        path.frame = frame
+        return path
+
+
+FilePath = Annotated[InstanceOf[str], PlainSerializer(lambda path: path, return_type=Any)]  # keeps a FramePath whole
 
 
 class Section(Record):
@@ -58,7 +83,7 @@ class Features(Section):
 
 
 class Table(Section):
-    path: str
+    path: FilePath
     key: str
     time: str | None = None
 
@@ -103,7 +128,7 @@ class Training(Section):
 class Conversion(Section):
     window_hours: PositiveFloat | None = None
     propensity_floor: float | None = Field(None, gt=0, le=1)
-    random_sample: str | None = None
+    random_sample: FilePath | None = None
     observation: list[str] | None = None
 
 
@@ -187,7 +212,9 @@ def load_config(source: ConfigSource) -> Config:
 
 
 def _as_in_toml(value: Any) -> Any:
-    """In Python, people write a `Path` for text and a tuple for a list."""
+    """In Python, people write a `Path` for text, a tuple for a list and a frame for a file."""
+    if is_frame(value):
+        return FramePath.of(value)
     if isinstance(value, Mapping):
         return {key: _as_in_toml(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

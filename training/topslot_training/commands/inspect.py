@@ -142,6 +142,8 @@ def _drop_idle_tables(guess: Guess, keys: dict[str, str]) -> None:
 
 
 def _write_new(path: Path, guess: Guess) -> None:
+    if not all(isinstance(table["path"], str) for table in guess.tables.values()):
+        raise ConfigError("a config file cannot name a frame as a table: use the result's `config`, or save the table")
     text = guess.toml(path.parent)
     if path.exists() and path.read_bytes() not in (b"", text.encode()):
         raise ConfigError(f"{path} exists, and may hold your changes: choose another name")

@@ -9,9 +9,9 @@ from topslot_training.analysis.inspection.integers import judge_integers
 from topslot_training.analysis.inspection.profile import Profile
 from topslot_training.data.leaks import find_leaks
 from topslot_training.data.log import Log
+from topslot_training.data.parsed import feature_column
 from topslot_training.data.reading import values
 from topslot_training.data.reading.names import named_like
-from topslot_training.data.parsed import feature_column
 
 
 def drop_leaks(guess: Guess, log: Log, profiles: dict[str, Profile]) -> list[Finding]:

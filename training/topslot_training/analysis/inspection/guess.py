@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from topslot_training.config import Config, parse_config
+from topslot_training.config import Config, load_config
 
 _KEYS = {"categorical": "categorical", "numeric": "numeric", "list": "lists", "text": "text", "vector": "vectors"}
 
@@ -46,7 +46,7 @@ class Guess:
         return ", ".join(uses) or f"left out: {self.left_out.get(name, 'not in the config')}"
 
     def config(self) -> Config:
-        return parse_config(self.sections(), "the guessed config")
+        return load_config(self.sections())
 
     def sections(self) -> dict[str, dict[str, Any]]:
         """The config as a dict."""

@@ -136,9 +136,7 @@ def _unusable(profile: Profile, kind: str) -> str | None:
         return "by its name, it is a bid, or is known only after the auction"
     if kind == "vector":
         widths = _vector_widths(profile)
-        return (
-            None if len(widths) == 1 and max(widths) <= MAX_WIDTH else "its vectors vary in width, or are too wide"
-        )
+        return None if len(widths) == 1 and max(widths) <= MAX_WIDTH else "its vectors vary in width, or are too wide"
     return _misspelled(profile, kind)
 
 

@@ -18,7 +18,7 @@ class JoinFacts:
     counts: dict[str, int]
     """Whatever else was counted, such as repeated events."""
     clicks: int
-    """Click events, each counted once however often it was sent. Those from before or after the rows are not among them."""
+    """Click events, each counted once however often it was sent, less those from before or after the rows."""
     unmatched_clicks: int
     unmatched_examples: list[str]
     conversions: int

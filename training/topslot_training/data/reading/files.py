@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from itertools import groupby
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Protocol
 
 import polars as pl
 
 from topslot.errors import LogError
-from topslot_training.config import Reading
+from topslot.features.frames import Frame, is_frame
+from topslot_training.config import FramePath, Reading
 from topslot_training.data.reading.base import LogFile
 from topslot_training.data.reading.delimited import DelimitedFile
-from topslot_training.data.reading.frames import is_frame, open_frame, open_parquet
+from topslot_training.data.reading.frames import open_frame, open_parquet
 from topslot_training.data.reading.json_lines import JsonLinesFile
 from topslot_training.data.reading.listing import ENDING, list_paths
 from topslot_training.data.reading.views import bundled, with_folders
@@ -20,13 +20,7 @@ from topslot_training.data.reading.views import bundled, with_folders
 __all__ = ["LogFile", "Source", "Sources", "find_files", "find_sources", "open_sources"]
 
 
-class ArrowStream(Protocol):
-    """A polars or pandas frame, an Arrow table, or a DuckDB result."""
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
-
-
-Source = str | Path | pl.DataFrame | pl.LazyFrame | ArrowStream
+Source = str | Path | Frame | pl.LazyFrame
 Sources = Source | Sequence[Source]
 
 _OTHER_FORMATS = {".xlsx": "an Excel workbook", ".xls": "an Excel workbook", ".orc": "ORC", ".avro": "Avro"}
@@ -42,7 +36,9 @@ def find_sources(sources: Sources) -> list[Source]:
     """Each file's path, and each frame. A file named twice is listed once, and one of no bytes not at all."""
     found: dict[object, Source] = {}
     for source in sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]:
-        if is_frame(source):
+        if isinstance(source, FramePath):
+            found[id(source)] = source.frame
+        elif is_frame(source):
             found[id(source)] = source
         elif isinstance(source, str | PathLike):
             found |= {path if "://" in path else Path(path).resolve(): path for path in list_paths(fspath(source))}

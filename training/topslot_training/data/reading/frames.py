@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from topslot.errors import LogError
+from topslot.features.frames import values_of
 from topslot_training.config import Reading
 from topslot_training.data.reading import base, values
 from topslot_training.data.reading.base import Batch, LogFile, naming, numbered
@@ -45,10 +46,6 @@ def open_parquet(path: str, reading: Reading) -> FrameFile:
     return FrameFile(path, reading, pl.scan_parquet(path, glob=False, hive_partitioning=False), not is_small(path))
 
 
-def is_frame(source: object) -> bool:
-    return isinstance(source, pl.LazyFrame) or hasattr(source, "__arrow_c_stream__") or hasattr(source, "iloc")
-
-
 def open_frame(source: Any, reading: Reading) -> FrameFile:
     """A polars or pandas frame, or anything that speaks Arrow. A lazy frame is run once, as its order may vary."""
     with naming("the frame"):
@@ -70,8 +67,7 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
 def _from_pandas_column(column: Any) -> pl.Series:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pl.Series(column.to_numpy(), nan_to_null=True)
-    cells = column.astype(object).where(column.notna(), None)
-    plain = [cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell for cell in cells]
+    plain = values_of(column)
     kinds = set(map(type, plain)) - {type(None)}
     try:
         return pl.Series(plain) if len(kinds) < 2 else values.as_cells(plain)

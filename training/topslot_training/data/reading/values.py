@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from topslot.features.frames import text_of_bytes
 from topslot.features.text import ESCAPED_SEPARATOR, SEPARATOR, text_of
 
 _NO_NUMBER = ["", "null", "none", "na", "<na>", "nan", "nat", "n/a", "#n/a", "\\n"]
@@ -161,7 +162,7 @@ def as_json(column: pl.Series) -> pl.Series:
         try:
             return column.cast(pl.String)
         except pl.exceptions.ComputeError:
-            return pl.Series(list(map(_text_or_hex, column)), dtype=pl.String)
+            return pl.Series([None if cell is None else text_of_bytes(cell) for cell in column], dtype=pl.String)
     if column.dtype == pl.Duration:
         return column.dt.to_string()
     if not column.dtype.is_nested():
@@ -170,13 +171,6 @@ def as_json(column: pl.Series) -> pl.Series:
         column = with_tokens(column, as_json)
     text = pl.DataFrame({"v": column}).to_struct().struct.json_encode()
     return text.str.strip_prefix('{"v":').str.strip_suffix("}").set(column.is_null(), None)
-
-
-def _text_or_hex(value: bytes | None) -> str | None:
-    try:
-        return None if value is None else value.decode()
-    except UnicodeDecodeError:
-        return value.hex() if value else None
 
 
 def row_hashes(rows: pl.DataFrame) -> pl.Series:
