@@ -39,7 +39,7 @@ def evaluate(
     """Measure a version on a labelled log, by itself and beside what runs today.
 
     Args:
-        against: Another version in the models folder to compare with.
+        against: Another version to compare with, by its name or as `current`.
         by: Also measure each value of this column, or each quantile of a number. It may be repeated.
     """
     from topslot_training.commands.evaluate import evaluate

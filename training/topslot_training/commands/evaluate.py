@@ -58,11 +58,12 @@ def evaluate(
 ) -> dict[str, Any]:
     """Columns play the parts that they did in training, unless `config` says otherwise.
 
-    `baseline` is a column of another model's probabilities, `against` another version, and `by` the columns to slice
-    by. `bid` is the column of bids for a click, by default `bid` if the log has one.
+    `baseline` is a column of another model's probabilities, `against` another version or `current`, and `by` the
+    columns to slice by. `bid` is the column of bids for a click, by default `bid` if the log has one.
     """
     scorer = Scorer.load(models, version)
-    other = OtherVersion(Scorer.load(models, against), scorer.manifest.encoder.features) if against else None
+    rival = Scorer.load(models, None if against == "current" else against) if against else None
+    other = OtherVersion(rival, scorer.manifest.encoder.features) if rival else None
     manifest, trained = scorer.manifest, config_of(scorer)
     given = trained.model_copy(update={"columns": load_config(config).columns}) if config else trained
     given = given.changed("reading", skip_bad_rows=skip_bad_rows)

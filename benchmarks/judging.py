@@ -1,0 +1,164 @@
+"""Whether the intervals of evaluate and experiment cover a known truth, what explanations show, and what they cost."""
+
+import os
+
+import msgspec
+import numpy as np
+import polars as pl
+from scipy.special import logit
+
+import workload
+from harness import DATA, TOPSLOT, WORK, run_parts, show, timed, train
+from topslot.api.responses import Decided, Page
+from topslot.decisions.records import encode_decision, zstd
+from topslot.versions.split import UNITS, Assignment, Split
+from topslot_training import evaluate, predict
+from topslot_training.analysis.evaluation.baseline import BASELINE, LEVELLED, PositionLevels
+from topslot_training.analysis.experiment.arms import Arms
+from topslot_training.analysis.experiment.requests import SUMS
+from topslot_training.stats.scorecard import cross_entropy, interval
+
+IDS = 2000
+EVALUATIONS, SPLITS = 500, 2000
+
+
+def covers(found, truth):
+    return found["low"] < truth < found["high"]
+
+
+def baseline_coverage():
+    """Each log is a fresh draw of pages and clicks from a population whose true probabilities are known."""
+    models, random, pages = workload.model(200_000, IDS), np.random.default_rng(0), 50_000
+    predict(workload.rows(4 * pages, IDS, seed=1), models, WORK / "population.parquet")
+    world = pl.read_parquet(WORK / "population.parquet").drop("tokens", "conversion")
+    mine = world["position_pctr"].to_numpy()
+    keenness = random.gamma(2, 0.5, pages).repeat(4)  # no model sees it, so a page's clicks go together
+    truth = (mine * keenness * random.lognormal(0, 0.2, len(mine))).clip(0, 0.95)
+    blind = (world["pctr"].to_numpy() * random.lognormal(-0.6, 0.3, len(mine))).clip(0, 0.95)
+    world = world.drop("pctr", "position_pctr").with_columns(old=blind, truth=truth)
+    known = world.select("position", label="truth", weight=1.0, **{BASELINE: "old"})
+    levelled = PositionLevels.fit([known], "old").add_to(known)[LEVELLED].to_numpy()
+    gaps = [(cross_entropy(truth, mine) - cross_entropy(truth, theirs)).mean() for theirs in (blind, levelled)]
+    rows = []
+    for size in (1000, 5000):
+        found = []
+        for _ in range(EVALUATIONS):
+            log = world[(4 * random.integers(pages, size=size)[:, None] + np.arange(4)).ravel()]
+            log = log.with_columns(request=np.arange(size).repeat(4), click=random.random(4 * size) < log["truth"])
+            baseline = evaluate(log, models, baseline="old")["baseline"]
+            found.append(
+                [covers(r["difference"], gap) for r, gap in zip((baseline, baseline["with_levels"]), gaps, strict=True)]
+            )
+        rows.append([f"{4 * size:,}", *(f"{share:.1%}" for share in np.mean(found, 0))])
+    show(["Rows", "As it stands", "With position levels"], rows)
+
+
+def simulated_split(random, users, returning, periods, lift):
+    """Users differ in how often they come and click, and prices are skewed. A request earns `rate` on average."""
+    frames, units, keenness = [], random.integers(UNITS, size=users, dtype=np.uint64), random.gamma(2, 0.5, users)
+    for share, rate in periods:
+        user = np.arange(users).repeat(random.geometric(0.25, users) if returning else 1)
+        treated = units[user] < share * UNITS
+        clicks = random.poisson(rate * keenness[user] * (1 + lift * treated)) * 1.0
+        sums = dict.fromkeys(SUMS, 1.0) | {
+            "clicks": clicks,
+            "revenue": clicks * random.lognormal(-0.18, 0.6, len(user)),
+        }
+        frames.append(pl.DataFrame({"unit": units[user], "treated": treated, "share": share, "time": 0.0} | sums))
+    return Arms.of(frames, sum(map(len, frames)))
+
+
+def split_coverage():
+    random, rows = np.random.default_rng(0), []
+    designs = {
+        "10% of 20,000 requests": (20_000, False, [(0.1, 0.1)]),
+        "10% of 5,000 returning users": (5000, True, [(0.1, 0.1)]),
+        "50% of 5,000 returning users": (5000, True, [(0.5, 0.1)]),
+        "10%, then 50% on a day with twice the click rate": (2500, True, [(0.1, 0.1), (0.5, 0.2)]),
+    }
+    for name, design in designs.items():
+        truth = 0.1 * np.mean([rate for _, rate in design[2]])
+        unequal = (simulated_split(random, *design, lift=0.1) for _ in range(SPLITS))
+        covered = [[covers(interval(a.difference(m)), truth) for m in ("clicks", "revenue")] for a in unequal]
+        equal = (simulated_split(random, *design, lift=0) for _ in range(SPLITS))
+        alarms = [[arms.sign("revenue") != 0, not arms.share_check()["passed"]] for arms in equal]
+        rows.append([name, *(f"{share:.1%}" for share in (*np.mean(covered, 0), *np.mean(alarms, 0)))])
+    show(["Split", "Covers clicks", "Covers revenue", "Equal versions have a winner", "Shares called broken"], rows)
+
+
+def explanations():
+    """On shop, with a category and a number of pure noise added to its features."""
+    random, log = np.random.default_rng(0), pl.read_parquet(DATA / "data/shops/shop-log.parquet")
+    log = log.with_columns(noise_id=random.integers(50, size=len(log)), noise=random.normal(size=len(log)))
+    log.write_parquet(WORK / "noisy-shop.parquet")
+    log.tail(10_000).write_parquet(WORK / "to-explain.parquet")
+    config = (DATA / "configs/shop.toml").read_text().replace("../data", str(DATA / "data"))
+    config = config.replace("categorical = [", 'categorical = ["noise_id", ').replace(
+        "numeric = [", 'numeric = ["noise", '
+    )
+    (WORK / "noisy-shop.toml").write_text(config)
+    models, _, _, result = train(WORK / "noisy-shop.parquet", WORK / "noisy-shop.toml")
+    out = WORK / "explained.parquet"
+    seconds, _, _ = timed([*TOPSLOT, "explain", WORK / "to-explain.parquet", "--models", models, "--out", out])
+    rows = pl.read_parquet(out)
+    parts = rows.select("base_logit", "^contribution_.*$")
+    error = np.abs(parts.sum_horizontal().to_numpy() - logit(rows["pctr"].to_numpy().astype(float))).max()
+    print(f"10,000 rows in {seconds:.1f} s; the parts miss the logit by at most {error:.0e}\n")
+    importance = result["training"]["importance"]
+    sizes = {name: parts[f"contribution_{name}"].abs().mean() for name in importance}
+    table = [[name, f"{size:.3f}", f"{importance[name]:.3f}"] for name, size in sizes.items()]
+    show(["Feature", "Mean absolute contribution", "Importance"], table)
+
+
+def decisions(count):
+    """A folder with this many pages of four ads from a 10% split, and a file of their clicks."""
+    folder, random, split = WORK / f"split-{count}", np.random.default_rng(0), Split("old", "new", 0.1)
+    if not folder.exists():
+        folder.mkdir()
+        ids, page = list("abcdefgh"), Page([0, 1, 2, 3], [0.5] * 4, [0.1] * 4, {"no_slot": [4, 5, 6, 7]})
+        candidates = {"id": ids, "bid": [1.0] * 8, "features": {"ad": ids}}
+        with zstd.open(folder / "decisions.jsonl.zst", "wb") as file:
+            for name in map(str, range(count)):
+                arm = Assignment("old", "new", 0.1, None, unit=(unit := split.hash(name)), treated=split.treats(unit))
+                decided = Decided("new" if arm.treated else "old", name, ids, {"pctr": np.full(8, 0.1)}, True, page)
+                body = msgspec.json.encode({"request_id": name, "slots": 4, "candidates": candidates})
+                file.write(encode_decision(body, decided, arm) + b"\n")
+        pages, slots = np.nonzero(random.random((count, 4)) < 0.1)
+        clicks = pl.DataFrame({"request_id": pages, "id": np.array(ids)[slots], "event": "click"})
+        clicks.write_parquet(folder.with_suffix(".parquet"))
+    return [folder, "--events", folder.with_suffix(".parquet")]
+
+
+def growth():
+    """Each command on some rows and on ten times as many. CPU time is given too, since it is the steadier."""
+    models = ["--models", workload.model(200_000, IDS)]
+
+    def scored(count):
+        folder = WORK / f"scored-{count}"
+        if not folder.exists():
+            folder.mkdir()
+            for file in workload.log(count, IDS).iterdir():
+                rows = pl.read_parquet(file).with_columns(old=(0.05 + 0.01 * pl.col("match")).abs())
+                rows.write_parquet(folder / file.name)
+        return [folder, *models, "--baseline", "old", "--by", "device", "--by", "price"]
+
+    commands = {
+        "evaluate": (1_000_000, scored),
+        "explain": (20_000, lambda count: [workload.log(count, IDS), *models, "--out", WORK / "out.parquet"]),
+        "experiment": (100_000, decisions),
+    }
+    rows = []
+    for verb, (size, options) in commands.items():
+        costs = []
+        for count in (size, 10 * size):
+            command, before = [*TOPSLOT, verb, *options(count)], sum(os.times()[2:4])
+            seconds, megabytes, _ = timed(command)
+            costs.append(
+                f"{count:,}: {seconds:.1f} s, {sum(os.times()[2:4]) - before:.1f} s of CPU, {megabytes:,.0f} MB"
+            )
+        rows.append([verb, *costs])
+    show(["", "Rows or requests", "Ten times as many"], rows)
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, baseline_coverage, split_coverage, explanations, growth)
