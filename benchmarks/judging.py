@@ -44,7 +44,9 @@ def baseline_coverage():
         found = []
         for _ in range(EVALUATIONS):
             log = world[(4 * random.integers(pages, size=size)[:, None] + np.arange(4)).ravel()]
-            log = log.with_columns(request=np.arange(size).repeat(4), click=random.random(4 * size) < log["truth"])
+            log = log.with_columns(
+                request=np.arange(size).repeat(4), click=random.random(4 * size) < log["truth"].to_numpy()
+            )
             baseline = evaluate(log, models, baseline="old")["baseline"]
             found.append(
                 [covers(r["difference"], gap) for r, gap in zip((baseline, baseline["with_levels"]), gaps, strict=True)]

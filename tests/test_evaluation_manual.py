@@ -67,4 +67,6 @@ def test_from_a_baseline_through_a_split_to_a_promotion(market, tmp_path, monkey
     Path("example.py").write_text(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1])
     capsys.readouterr()
     runpy.run_path("example.py")
-    assert float(capsys.readouterr().out.strip("[]\n")) == pytest.approx(explained["contribution_text_match"][0], abs=1e-4)
+    assert float(capsys.readouterr().out.strip("[]\n")) == pytest.approx(
+        explained["contribution_text_match"][0], abs=1e-4
+    )

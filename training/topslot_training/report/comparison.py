@@ -43,13 +43,13 @@ def comparison(result: Result) -> Report:
 def _against_baseline(methods: Result) -> list[Block]:
     variants = rivals.variants(next(iter(methods.values()))["baseline"])
     pairs = {
-        f"{method} less {name}": rival
+        f"{method} minus {name}": rival
         for method, entry in methods.items()
         for name, rival in rivals.variants(entry["baseline"]).items()
     }
     return [
         *quality.scorecards("The baseline on the held-out rows", variants),
-        *rivals.differences("Each method less the baseline, on the same rows", pairs),
+        *rivals.differences("Each method minus the baseline, on the same rows", pairs),
         *rivals.page_tables(methods, variants),
     ]
 
@@ -59,7 +59,7 @@ def _methods(methods: Result, key: str, rows: str) -> list[Block]:
     gaps = ([name, *gap.values()] for name, entry in list(methods.items())[1:] if (gap := entry["difference"][key]))
     return [
         *quality.scorecards(f"Accuracy on {rows}", cards),
-        *table(f"The same less that of {next(iter(methods))}, paired", ["", *quality.MEASURES.values()], gaps),
+        *table(f"The same minus that of {next(iter(methods))}, paired", ["", *quality.MEASURES.values()], gaps),
         *quality.calibration_chart("Observed against predicted click rate", cards),
         *quality.calibration_table("position", cards),
         *quality.calibration_table("decile", cards),

@@ -29,7 +29,7 @@ def evaluation(result: Result) -> Report:
                 "Accuracy",
                 [
                     *quality.scorecards("At the logged positions", own | variants),
-                    *rivals.differences("This version less each of them, on the same rows", variants),
+                    *rivals.differences("This version minus each of them, on the same rows", variants),
                 ],
             ),
             Section("Ranking", rivals.page_tables({_SUBJECT: result}, variants) + _policy(result.get("off_policy"))),

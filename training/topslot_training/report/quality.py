@@ -54,7 +54,7 @@ def level_warnings(card: Result) -> list[str]:
         for figure in level(some):
             found = estimate(some, "calibration")
             if abs(found["value"] - 1) > _OFF_LEVEL and not found["low"] <= 1 <= found["high"]:
-                said.append(f"Its level is off{where}, with {in_words(figure)}.")
+                said.append(f"Its scores run {'high' if found['value'] > 1 else 'low'}{where}: {in_words(figure)}.")
     return said
 
 

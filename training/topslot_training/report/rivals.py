@@ -85,7 +85,7 @@ def page_tables(subjects: Result, rivals: Result) -> list[Block]:
         if not (own := subjects[first].get(kind)):
             continue
         found = {name: entry[kind] for name, entry in (subjects | rivals).items() if entry.get(kind)}
-        found |= {f"{first} less {name}": found[name]["differences"] for name in rivals if name in found}
+        found |= {f"{first} minus {name}": found[name]["differences"] for name in rivals if name in found}
         keys = [key for key in _PAGE_MEASURES if key in own]
         rows = ([name, *(entry[key] for key in keys)] for name, entry in found.items())
         blocks += table(title.format(**own), ["", *(_PAGE_MEASURES[key] for key in keys)], rows)

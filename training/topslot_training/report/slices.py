@@ -41,7 +41,7 @@ def slice_tables(slices: Result) -> list[Block]:
             *(f"against {_RIVALS[r].removeprefix('the ')}" for r in rivals),
         ]
         blocks += table(title + cut, header, rows)
-    key = "A figure against another model is this version's log loss less that model's, so below 0 is a win."
+    key = "A figure against another model is this version's log loss minus that model's, so below 0 is a win."
     return [*blocks, key] if rivals else blocks
 
 

@@ -98,7 +98,7 @@ def _watch(manifest: Manifest, gate: Result, slices: Result) -> list[str]:
         )
     elif manifest.curve.source == "movement":
         said.append(
-            "The log has too few randomised pages to check the correction for position, so the level may be off."
+            "The log has too few randomised pages to check the correction for position, so scores may run high or low."
         )
     return said + counted(manifest.training.get("left_out", {}))
 
