@@ -36,7 +36,8 @@ def position_bias(curve: Result, raw_ctrs: list[float], estimates: Result | None
 
 
 def _ranged(point: Result) -> str:
-    return ("{examination:.2f}" + " ({low:.2f} to {high:.2f})" * (point["low"] < point["high"])).format(**point)
+    ends = " ({low:.2f} to {high:.2f})".format(**point) if point["low"] < point["high"] else ""
+    return f"{point['examination']:.2f}{ends}"
 
 
 def _in_words(curve: Result, ratios: dict[int, float]) -> str:
