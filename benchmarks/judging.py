@@ -16,7 +16,8 @@ from topslot_training import evaluate, predict
 from topslot_training.analysis.evaluation.baseline import BASELINE, LEVELLED, PositionLevels
 from topslot_training.analysis.experiment.arms import Arms
 from topslot_training.analysis.experiment.requests import SUMS
-from topslot_training.stats.scorecard import cross_entropy, interval
+from topslot_training.stats.losses import log_loss
+from topslot_training.stats.scorecard import interval
 
 IDS = 2000
 EVALUATIONS, SPLITS = 500, 2000
@@ -38,7 +39,7 @@ def baseline_coverage():
     world = world.drop("pctr", "position_pctr").with_columns(old=blind, truth=truth)
     known = world.select("position", label="truth", weight=1.0, **{BASELINE: "old"})
     levelled = PositionLevels.fit([known], "old").add_to(known)[LEVELLED].to_numpy()
-    gaps = [(cross_entropy(truth, mine) - cross_entropy(truth, theirs)).mean() for theirs in (blind, levelled)]
+    gaps = [(log_loss(truth, mine) - log_loss(truth, theirs)).mean() for theirs in (blind, levelled)]
     rows = []
     for size in (1000, 5000):
         found = []

@@ -6,7 +6,7 @@ in the opposite order, which shares whatever two features do together, such as a
 The model is only ever scored, so this holds for every network and format.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -43,16 +43,23 @@ def reference_columns(scorer: "Scorer") -> Columns:
 
 def explain(scorer: "Scorer", columns: Columns, size: int) -> Arrays:
     """The scores of `size` rows as `Scorer.arrange` gives them, then `base_logit` and each feature's contribution."""
+    parsed = scorer.encoder.complete(columns)
+    outputs = scorer.run(scorer.encoder.assemble(parsed) if size else {}, size)
+    return outputs | explain_parsed(scorer, parsed, outputs["pctr"])
+
+
+def explain_parsed(scorer: "Scorer", parsed: Mapping[str, Parsed], pctr: Floats) -> Arrays:
+    """`base_logit` and the contributions, for rows whose tables have been filled in and that were scored `pctr`."""
     encoder = scorer.encoder
-    typical, own = (encoder.complete(given) for given in (reference_columns(scorer), columns))
-    outputs = scorer.run(encoder.assemble(own) if size else {}, size)
-    pools = {f.name: _pool(typical[f.name], own.get(f.name), size) for f in encoder.schema.features}
+    typical = encoder.complete(reference_columns(scorer))
+    pools = {f.name: _pool(typical[f.name], parsed.get(f.name), len(pctr)) for f in encoder.schema.features}
+    ends = {name: pool.sizes.cumsum() for name, pool in pools.items() if pool.sizes is not None}
 
     def pctr_of(sources: Ints) -> Floats:
-        mixed = {name: pool.take(picks) for (name, pool), picks in zip(pools.items(), sources, strict=True)}
+        mixed = {name: pools[name].take(rows, ends.get(name)) for name, rows in zip(pools, sources, strict=True)}
         return scorer.run(encoder.assemble(mixed), sources.shape[1])["pctr"]
 
-    return outputs | contributions(list(pools), outputs["pctr"], pctr_of)
+    return contributions(list(pools), pctr, pctr_of)
 
 
 def contributions(features: list[str], pctr: Floats, pctr_of: Callable[[Ints], Floats]) -> Arrays:

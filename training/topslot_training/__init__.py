@@ -8,11 +8,12 @@ if TYPE_CHECKING:
     from topslot_training.commands.diagnose import diagnose
     from topslot_training.commands.evaluate import evaluate
     from topslot_training.commands.experiment import experiment
+    from topslot_training.commands.explain import explain
     from topslot_training.commands.inspect import inspect
     from topslot_training.commands.predict import predict
     from topslot_training.commands.train import train
 
-__all__ = ["compare", "diagnose", "evaluate", "experiment", "inspect", "predict", "train"]
+__all__ = ["compare", "diagnose", "evaluate", "experiment", "explain", "inspect", "predict", "train"]
 
 
 def __getattr__(name: str) -> Any:

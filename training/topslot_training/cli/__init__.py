@@ -7,6 +7,7 @@ from topslot_training.cli.compare import compare
 from topslot_training.cli.diagnose import diagnose
 from topslot_training.cli.evaluate import evaluate
 from topslot_training.cli.experiment import experiment
+from topslot_training.cli.explain import explain
 from topslot_training.cli.inspect import inspect
 from topslot_training.cli.predict import predict
 from topslot_training.cli.simulate import demo, simulate
@@ -18,6 +19,7 @@ VERBS = [
     inspect,
     train,
     predict,
+    explain,
     evaluate,
     compare,
     experiment,

@@ -13,7 +13,8 @@ from topslot_training.analysis.evaluation.baseline import BASELINE, LEVELLED, Po
 from topslot_training.analysis.evaluation.off_policy import evaluate_policy
 from topslot_training.analysis.evaluation.outcomes import OutcomeEvaluation
 from topslot_training.analysis.evaluation.pages import bid_column
-from topslot_training.analysis.evaluation.slicing import new_ads, slice_column, slicer_of
+from topslot_training.analysis.evaluation.slice_columns import slice_column
+from topslot_training.analysis.evaluation.slicing import new_ads, slicer_of
 from topslot_training.config import Config, ConfigSource, load_config
 from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.loading import read_log
@@ -65,14 +66,16 @@ def evaluate(
     rival = Scorer.load(models, None if against == "current" else against) if against else None
     other = OtherVersion(rival, scorer.manifest.encoder.features) if rival else None
     manifest, trained = scorer.manifest, config_of(scorer)
-    given = trained.model_copy(update={"columns": load_config(config).columns}) if config else trained
-    given = given.changed("reading", skip_bad_rows=skip_bad_rows)
+    given = (_read_as(load_config(config), trained) if config else trained).changed(
+        "reading", skip_bad_rows=skip_bad_rows
+    )
     with open_logs(logs, given, events, clicks, conversions) as joined:
         files, decisions = joined.files, joined.decisions
         opened = _for_scoring(joined.config, files, lenient=config is None)
         names = dict.fromkeys([by] if isinstance(by, str) else by)
-        sliced = [slice_column(name, files[0], scorer, opened.columns) for name in names]
-        carried = [*sliced, *bid_column(bid, files, opened.columns), *(other.columns(files) if other else ())]
+        sliced = [slice_column(name, files[0], scorer, opened) for name in names]
+        carried = [column.carried for column in sliced] + bid_column(bid, files, opened.columns)
+        carried += other.columns(files) if other else []
         log = read_log(
             files,
             opened,
@@ -100,6 +103,12 @@ def evaluate(
         "conversion": rows.outcomes.summary(),
         "left_out": (joined.join.left_out if joined.join else {}) | dict(log.findings.counts) | beyond,
     }
+
+
+def _read_as(config: Config, trained: Config) -> Config:
+    """The version's features, in a log that `config` describes. What it leaves unsaid stays as in training."""
+    sections = config.model_fields_set & {"reading", "events", "tables"} | {"columns"}
+    return trained.model_copy(update={name: said for name in sections if (said := getattr(config, name))})
 
 
 def _for_scoring(config: Config, files: list[LogFile], lenient: bool) -> Config:

@@ -8,11 +8,14 @@ from topslot_training.analysis.experiment.requests import Requests
 from topslot_training.config import Config
 from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.reading.files import Sources
+from topslot_training.report.experiment import trial
+from topslot_training.report.printing import printed_by
 from topslot_training.stats.scorecard import interval
 
 _VERDICTS = {1: "better", -1: "worse", 0: "cannot tell"}
 
 
+@printed_by(trial)
 def experiment(
     decisions: Sources,
     events: Sources | None = None,
@@ -36,18 +39,18 @@ def experiment(
         if opened.decisions is None or opened.join is None:
             raise LogError("an experiment is read from decision logs, which `topslot serve --decision-log DIR` writes")
         requests, counts = Requests(opened.decisions), opened.join.summary()
-    trial = requests.choose(version)
-    arms = Arms.of(requests.frames(trial), requests.count(trial))
+    chosen = requests.choose(version)
+    arms = Arms.of(requests.frames(chosen), requests.count(chosen))
     metric = metric or ("revenue" if arms.totals["revenue"].any() else "clicks")
     shares = arms.share_check()
     sign = arms.sign(metric) if shares["passed"] else 0
     return {
-        **trial._asdict(),
+        **chosen._asdict(),
         "span": list(arms.span),
         "metric": metric,
         "verdict": _VERDICTS[sign],
-        "winner": {1: trial.version, -1: trial.control}.get(sign),
-        "arms": {trial.control: arms.summary(0), trial.version: arms.summary(1)},
+        "winner": {1: chosen.version, -1: chosen.control}.get(sign),
+        "arms": {chosen.control: arms.summary(0), chosen.version: arms.summary(1)},
         "differences": {
             name: interval(arms.difference(name)) | {"verdict": _VERDICTS[arms.sign(name)]} for name in METRICS
         },

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from topslot.features.encoder import Encoder, list_inputs, list_names
+from topslot.features.parsed import Parsed
 from topslot.types import Arrays
 from topslot_training.data.parsed import as_lists, feature_column, is_missing, parsed_features
 
@@ -13,6 +14,11 @@ ENCODED = pl.selectors.starts_with(_INPUT, _BAG)
 
 def encode(encoder: Encoder, rows: pl.DataFrame) -> Arrays:
     """The graph's inputs for rows that `RowReader` has read. The encoder's tables supply what they lack."""
+    return encoder.assemble(completed(encoder, rows))
+
+
+def completed(encoder: Encoder, rows: pl.DataFrame) -> dict[str, Parsed]:
+    """Every feature's parsed values in those rows, with the tables' filled in."""
     supplied = {name for table in encoder.schema.tables[: len(encoder.tables)] for name in table.features}
     given = (
         f
@@ -21,7 +27,7 @@ def encode(encoder: Encoder, rows: pl.DataFrame) -> Arrays:
     )
     parsed = parsed_features(given, rows)
     encoder.fill_from_tables(parsed, lambda _: len(rows))
-    return encoder.assemble(parsed)
+    return parsed
 
 
 def with_inputs(rows: pl.DataFrame, inputs: Arrays) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """From an opened log to checked rows that are ready to be learned, with those that a warm start brings along."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -10,6 +11,7 @@ from topslot_training.data.leaks import refuse_leaks
 from topslot_training.data.loading import read_log
 from topslot_training.data.log import Log, require_clicks
 from topslot_training.data.other_version import OtherVersion
+from topslot_training.data.rows import Carried
 from topslot_training.data.sizes import Sizes
 from topslot_training.methods.conversion.clicks import collect_clicks, late_conversions
 from topslot_training.methods.conversion.outcomes import require_outcomes
@@ -51,8 +53,9 @@ def take_in(
     current: Current | None = None,
     warm_start: bool = False,
     sizes: Sizes | None = None,
+    carried: Sequence[Carried] = (),
 ) -> Intake:
-    new = _read(opened, group, current, warm_start, sizes)
+    new = _read(opened, group, current, warm_start, sizes, carried)
     late = late_conversions(new, opened.join)
     earlier = earlier_state(current, new, late) if current and warm_start else None
     log = new.after(earlier.replay) if earlier else new
@@ -81,7 +84,12 @@ def take_in(
 
 
 def _read(
-    opened: OpenedLog, group: ProcessGroup, current: Current | None, warm_start: bool, sizes: Sizes | None
+    opened: OpenedLog,
+    group: ProcessGroup,
+    current: Current | None,
+    warm_start: bool,
+    sizes: Sizes | None,
+    carried: Sequence[Carried],
 ) -> Log:
     files, config = opened.files, opened.config
     if current and warm_start:
@@ -90,7 +98,8 @@ def _read(
             files, config, group, schema=current.manifest.encoder, top=top, learned=learned_rows(current), sizes=sizes
         )
     other = OtherVersion(current.scorer, config.features.declared()) if current and group.size == 1 else None
-    return read_log(files, config, group, carried=other.columns(files, strict=False) if other else (), sizes=sizes)
+    carried = [*carried, *(other.columns(files, strict=False) if other else ())]
+    return read_log(files, config, group, carried=carried, sizes=sizes)
 
 
 def _bursts(log: Log) -> Bursts | None:

@@ -23,7 +23,10 @@ def comparison(result: Result) -> Report:
         title=f"{', '.join(methods)}: compared on {first['rows']:,} held-out rows",
         tone=rivals.TONES[baseline["verdict"]] if baseline else "open",
         headline=rivals.verdict(f"`{name}`", baseline) if baseline else verdicts[0],
-        answer=[*rivals.reasons(baseline, first["rows"]), *points("Among the methods", verdicts)]
+        answer=[
+            *rivals.reasons(baseline, first["rows"]),
+            *points("Among the methods", verdicts if len(methods) > 1 else []),
+        ]
         if baseline
         else verdicts[1:],
         figures=[*(rivals.figures(baseline) if baseline else quality.against_one_rate(first)), *quality.level(first)],

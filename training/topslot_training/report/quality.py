@@ -10,6 +10,7 @@ MEASURES = {
     "calibration": "calibration",
 }
 ESTIMATORS = {"naive": "naive", "ips": "IPS", "snips": "SNIPS", "doubly_robust": "doubly robust"}
+_OF_OUTCOMES = {"calibration": "calibration", "value_calibration": "calibration of order values"}
 _CLICKS_TO_DRAW = 100  # with fewer, a calibration curve is all noise
 _OFF_LEVEL = 0.05  # a smaller error in the level is not worth a manager's attention, however certain
 
@@ -103,9 +104,10 @@ def outcomes(entries: Result) -> list[Block]:
         return list(dict.fromkeys(entry["reason"] for entry in entries.values() if entry))
     first = next(iter(found.values()))
     title, propensities = f"Conversion {first['loss'].replace('_', ' ')} over all impressions", first["propensities"]
-    rows = ([name, *(entry[key] for key in ESTIMATORS), entry["calibration"]] for name, entry in found.items())
+    columns = {key: name for key, name in (ESTIMATORS | _OF_OUTCOMES).items() if key in first}
+    rows = ([name, *map(entry.get, columns)] for name, entry in found.items())
     return [
-        *table(title, ["", *ESTIMATORS.values(), "calibration"], rows),
+        *table(title, ["", *columns.values()], rows),
         f"Only clicked rows show an outcome, so they are weighted by propensities from the {propensities['source']}, "
         f"with a floor of {propensities['floor']:.3g} that {propensities['share_clipped']:.1%} of clicks reach. "
         f"{propensities['observed']:,.0f} clicks make an effective sample of "

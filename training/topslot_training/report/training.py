@@ -28,6 +28,8 @@ def training(manifest: Manifest) -> Report:
     record, metrics = manifest.training, manifest.metrics
     gate, slices = record.get("gate") or {}, record.get("slices") or {}
     tone, headline = _VERDICTS[gate.get("verdict")]
+    if gate.get("verdict") == "cannot tell" and not gate["against"]:  # there may be no version to keep in its place
+        headline = "Cannot tell whether this version is fit to ship."
     figures = [*_against_current(gate, metrics), *quality.against_one_rate(metrics), *quality.level(metrics)]
     held_out = {"all rows": metrics, "randomised rows": metrics.get("randomized")} if metrics else {}
     return Report(
@@ -37,7 +39,7 @@ def training(manifest: Manifest) -> Report:
         answer=[
             *map(_sentence, gate.get("reasons", [])),
             _standing(gate, metrics),
-            *points("What to watch", _watch(manifest, gate, slices) or ["Nothing stands out."]),
+            *points("What to watch", _watch(manifest, gate, slices) or ["Nothing stands out."] * (tone == "good")),
             *points("What the verdict rests on", map(_sentence, gate.get("evidence", []))),
         ],
         figures=figures,
@@ -89,6 +91,7 @@ def _watch(manifest: Manifest, gate: Result, slices: Result) -> list[str]:
         f"{found['count']:,} {found['what']}"
         + (f", such as {'; '.join(map(str, found['examples'][:_MOST_EXAMPLES]))}." if found["examples"] else ".")
         for found in gate.get("findings", [])
+        if not any(found["what"] in reason for reason in gate["reasons"])
     ]
     said += quality.level_warnings(manifest.metrics) + slice_warnings(slices)
     if manifest.curve.source == "features":
@@ -141,7 +144,7 @@ def _method(manifest: Manifest) -> list[Block]:
     if parent := record.get("warm_start"):
         said += f" Training went on from version {parent}."
     if days := record.get("half_life_days"):
-        said += f" A click counts half as much once it is {days:.3g} days old."
+        said += f" Click rates drift, and what was learned of the strongest drift fades by half in {days:.3g} days."
     curves = {stage["name"]: stage for stage in record.get("stages", []) if stage["name"].startswith("clicks")}
     features = ([f.name, f.kind, "request" if f.context else "candidate"] for f in manifest.encoder.features)
     return [

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from topslot.types import Floats, Ints
-from topslot_training.analysis.evaluation.slicing import holds_numbers
+from topslot_training.analysis.evaluation.slice_columns import holds_numbers
 from topslot_training.config import Columns
 from topslot_training.data.reading.cells import BatchReader
 from topslot_training.data.reading.files import LogFile

@@ -1,6 +1,5 @@
 """Turns any column of a log into slices: one for each value, or for each quantile of a number."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,21 +7,17 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
-from topslot.errors import ConfigError
 from topslot.features.text import mixed, salt_of
 from topslot.scorer import Scorer
 from topslot.types import Ints
+from topslot_training.analysis.evaluation.slice_columns import SliceColumn
 from topslot_training.config import Columns
 from topslot_training.data.parsed import feature_column
 from topslot_training.data.reading import values
-from topslot_training.data.reading.cells import BatchReader, numbered_batches
-from topslot_training.data.reading.files import LogFile
-from topslot_training.data.rows import Carried
 from topslot_training.stats.slices import MISSING, NEW_ADS, OTHER, Quantiles
 
 _MOST_VALUES = 1000  # the commonest get a slice each, at about 4 KB; the rest share one
 _FEW_NUMBERS = 12  # a number with no more values than this is sliced by value, and not by quantile
-_NAMED_AS_ID = re.compile(r"(^|[_ ])(id|ID)$|[a-z]Id$")
 
 
 @dataclass(frozen=True)
@@ -40,41 +35,13 @@ class Slicer:
         return rows, self.place(rows[self.column])
 
 
-def slice_column(name: str, file: LogFile, scorer: Scorer, columns: Columns) -> Carried:
-    """How to read a column: as the version reads it, or else by what the first of its cells look like."""
-    cells = _first_cells(file, name)
-    kind: str | None = next((f.kind for f in scorer.manifest.encoder.features if f.name == name), None)
-    if kind == "vector" or (cells.dtype in (pl.List, pl.Array) and values.lists(cells).explode().dtype.is_float()):
-        raise ConfigError(f"`{name}` holds vectors, which do not make slices")
-    if kind == "list" or cells.dtype in (pl.List, pl.Array):
-        return Carried(name, f"by:{name}", BatchReader.lists)
-    if name == columns.time or cells.dtype == pl.Datetime:
-        return Carried(name, f"by time:{name}", lambda reader, _: reader.time(name, optional=True))
-    if kind == "numeric" or (kind is None and not _NAMED_AS_ID.search(name) and holds_numbers(file, name)):
-        return Carried(name, f"by:{name}", BatchReader.number)
-    return Carried(name, f"by:{name}", BatchReader.text)
-
-
-def _first_cells(file: LogFile, name: str) -> pl.Series:
-    return next((batch[name] for batch, _ in numbered_batches(file, [name])), pl.Series(name, []))
-
-
-def holds_numbers(file: LogFile, name: str) -> bool:
-    """By the column's type, or in a text file by its first cells."""
-    cells = _first_cells(file, name)
-    if not file.numbers_as_text:
-        return cells.dtype.is_numeric()
-    digits = values.texts(cells).str.contains(r"^\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*$")
-    return bool(digits.any() and (digits | values.is_blank(cells)).all())
-
-
-def slicer_of(carried: Carried, sample: pl.DataFrame, columns: Columns) -> Slicer:
+def slicer_of(source: SliceColumn, sample: pl.DataFrame, columns: Columns) -> Slicer:
     """The slices are chosen on a sample of the log."""
-    name, column, _ = carried
+    name, column = source.name, source.carried.alias
     cells = sample[column]
-    if column.startswith("by time:") or (cells.dtype.is_float() and name != columns.position and _is_varied(cells)):
+    if source.is_time or (cells.dtype.is_float() and name != columns.position and _is_varied(cells)):
         quantiles = Quantiles.of(cells.to_numpy())
-        times = [f"{datetime.fromtimestamp(t, UTC):%F %T}" for t in quantiles.edges] if column != f"by:{name}" else None
+        times = [f"{datetime.fromtimestamp(edge, UTC):%F %T}" for edge in quantiles.edges] if source.is_time else None
         return Slicer(name, column, quantiles.labels(times), lambda cells: quantiles(cells.to_numpy()))
     cells = cells.explode(empty_as_null=True) if cells.dtype == pl.List else cells
     counts = cells.drop_nulls().rename("value").value_counts().sort("count", "value", descending=[True, False])
