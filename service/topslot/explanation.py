@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 BASE = "base_logit"
 REFERENCES = 8  # more typical rows make the base a truer average, and each adds two walks to every explanation
-_ROWS_A_CALL = 4096  # spreads a call's fixed cost, while a layer's output still fits in the CPU's cache
+_ROWS_A_CALL = 2048  # spreads a call's fixed cost, while a layer's output still fits in the CPU's cache
 _CERTAIN = 1e-7  # a float32 probability nearer than this to 1 has no logit
 
 
