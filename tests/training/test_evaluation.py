@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from making import FIXTURES, clone_version
+from making import FIXTURES, clone_version, market_config
 from topslot.cli import main
 from topslot.errors import LogError
 from topslot.scorer import Scorer
-from topslot_training import evaluate
+from topslot_training import compare, evaluate
+from topslot_training.analysis.evaluation.baseline import PositionLevels
 from topslot_training.analysis.evaluation.pages import PageCard
 from topslot_training.analysis.evaluation.rivals import HeadToHead
 from topslot_training.stats.losses import log_loss
@@ -59,6 +60,12 @@ def test_knowing_position_is_no_win(log, tmp_path):
     assert baseline["difference"]["high"] < -0.005 and abs(baseline["with_levels"]["difference"]["value"]) < 5e-4
     assert baseline["verdict"] == "cannot tell"
     assert baseline["ranking"]["differences"]["grouped_auc"]["value"] == pytest.approx(0, abs=1e-3)
+
+
+def test_each_placement_gets_levels_of_its_own():
+    rows = pl.DataFrame({"position": [1, 2, 2], "place": list("aab"), "label": [0.4, 0.1, 0.3], "baseline": 0.2})
+    levels = PositionLevels.fit([rows.with_columns(weight=1.0)], "old", "place")
+    assert levels.add_to(rows)["baseline_with_levels"].to_list() == pytest.approx([0.4, 0.1, 0.3], rel=2e-3)
 
 
 def test_rows_from_the_time_of_training_name_no_winner(log, tmp_path):
@@ -170,3 +177,13 @@ def test_quantile_labels_tell_their_edges_apart():
     quantiles = Quantiles.of(np.array([1000.1, 1000.2, 1000.2, 1000.3, np.nan]))
     assert quantiles.labels() == ["up to 1000.1", "1000.1 to 1000.2", "over 1000.2", "(missing)"]
     assert quantiles(np.array([1000.1, 1000.15, 5000, np.nan])).tolist() == [0, 1, 2, 3]
+
+
+def test_compare_judges_every_method_by_the_same_curve(market):
+    """A method that is blind to position may not have its ranking measured as if position did not matter."""
+    rows, config = market[0].log.head(12_000), market_config(epochs=1).changed("columns", conversion=None)
+    result = compare(rows, config, methods=["adversarial", "naive"], baseline="hist_ctr")
+    first, second = (entry["baseline"] for entry in result["methods"])
+    assert first["ranking"]["ndcg"] == second["ranking"]["ndcg"] and result["baseline"] == first
+    assert first["difference"]["value"] == pytest.approx(result["methods"][0]["log_loss"] - first["log_loss"])
+    assert "hist_ctr with levels" in repr(result)

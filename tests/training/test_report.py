@@ -72,7 +72,7 @@ def test_importance_and_slices_of_held_out_rows(market, trained):
 
 @pytest.mark.parametrize(
     ("value", "high", "text"),
-    [(0.26641, 0.27412, "0.2664 ± 0.0077"), (-1e-9, 0.5, "0.00 ± 0.50"), (2.0, None, "2.0000")],
+    [(0.26641, 0.27412, "0.2664 ± 0.0077"), (-1e-9, 0.5, "0.00 ± 0.50"), (2.0, None, "2 ± ?")],
 )
 def test_an_estimate_has_the_digits_that_its_interval_supports(value, high, text):
     assert cell({"value": value, "high": high}) == text

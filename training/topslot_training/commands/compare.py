@@ -12,7 +12,7 @@ from topslot_training.analysis.evaluation.assessment import assess
 from topslot_training.analysis.evaluation.baseline import BASELINE, LEVELLED, PositionLevels, baseline_column
 from topslot_training.analysis.evaluation.leakage import probe_leakage
 from topslot_training.analysis.evaluation.pages import bid_column
-from topslot_training.config import Columns, ConfigSource, load_config
+from topslot_training.config import ConfigSource, load_config
 from topslot_training.data.encoded import with_inputs
 from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.reading.files import Sources
@@ -22,7 +22,7 @@ from topslot_training.methods.click.predictions import probabilities
 from topslot_training.methods.click.table import METHODS
 from topslot_training.methods.conversion.outcomes import OutcomeData
 from topslot_training.methods.conversion.table import CONVERSION_METHODS
-from topslot_training.methods.prepared import prepare
+from topslot_training.methods.prepared import Prepared, examination_of, prepare
 from topslot_training.methods.training import check_outcome_columns, check_request, new_trainer
 from topslot_training.release.intake import take_in
 from topslot_training.report.comparison import comparison
@@ -72,7 +72,7 @@ def compare(
             entry |= fit.adversary.model_dump() if fit.adversary else {}
             entry["stages"] = list(map(asdict, trainer.stages[done:]))
             if baseline:
-                entry |= _beside_baseline(_scored(trainer, fit, unseen), baseline, opened.config.columns)
+                entry |= _beside_baseline(_scored(trainer, fit, unseen), baseline, data)
             leakage = with_intervals(
                 {"leakage": trainer.follow(probe_leakage(data, trainer, fit.network, fit.held_out))}
             )
@@ -102,9 +102,11 @@ def _scored(trainer: Trainer, fit: ClickFit, unseen: HeldOut) -> pl.DataFrame:
     return fit.held_out.with_columns(position_pctr=unseen.served, pctr=pctr, unseen=True)
 
 
-def _beside_baseline(rows: pl.DataFrame, column: str, columns: Columns) -> dict[str, Any]:
-    levels, rivals = PositionLevels.fit([rows], column), [BASELINE, *[LEVELLED] * (rows["position"].n_unique() > 1)]
-    found = assess([levels.add_to(rows)], len(rows), rivals, slicers=[], by_request=bool(columns.request))
+def _beside_baseline(rows: pl.DataFrame, column: str, data: Prepared) -> dict[str, Any]:
+    rows = rows.with_columns(examination=examination_of(data.curve, rows))
+    levels = PositionLevels.fit([rows], column, "segment" if data.curve.segment else None)
+    rivals = [BASELINE, LEVELLED] if rows["position"].n_unique() > 1 else [BASELINE]
+    found = assess([levels.add_to(rows)], len(rows), rivals, slicers=[], by_request=bool(data.config.columns.request))
     return {name: found[name] for name in ("ranking", "random_pages")} | {
         BASELINE: found[BASELINE] | {"column": column}
     }

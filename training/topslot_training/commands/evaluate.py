@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from topslot.errors import LogError
 from topslot.scorer import Scorer
+from topslot.types import Floats
 from topslot_training.analysis.evaluation.assessment import assess
 from topslot_training.analysis.evaluation.baseline import BASELINE, LEVELLED, PositionLevels, baseline_column
 from topslot_training.analysis.evaluation.off_policy import evaluate_policy
@@ -20,6 +22,7 @@ from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.loading import read_log
 from topslot_training.data.log import Log
 from topslot_training.data.other_version import AGAINST, OtherVersion
+from topslot_training.data.parsed import feature_column
 from topslot_training.data.reading.files import LogFile, Sources
 from topslot_training.data.scoring import config_of, score_rows
 from topslot_training.methods.conversion.clicks import late_conversions
@@ -129,7 +132,8 @@ class _ScoredRows:
         self, log: Log, scorer: Scorer, baseline: str | None, other: OtherVersion | None, until: float | None
     ) -> None:
         self._log, self._scorer, self._other = log, scorer, other
-        levels = PositionLevels.fit(log.batches(), baseline) if baseline else None
+        segment = scorer.manifest.curve.segment
+        levels = PositionLevels.fit(log.batches(), baseline, segment and feature_column(segment)) if baseline else None
         self._levels = levels if len(log.views) > 1 else None
         self.rivals = [
             name for name, used in {BASELINE: baseline, LEVELLED: self._levels, AGAINST: other}.items() if used
@@ -143,8 +147,16 @@ class _ScoredRows:
 
     def _score(self, rows: pl.DataFrame) -> pl.DataFrame:
         rows = rows.with_columns(**score_rows(self._scorer, rows), unseen=self._unseen()).drop_nans("position_pctr")
+        rows = rows.with_columns(examination=self._examination(rows))
         rows = self._levels.add_to(rows) if self._levels else rows
         return self._other.add_to(rows) if self._other else rows
+
+    def _examination(self, rows: pl.DataFrame) -> Floats:
+        """By the measured curve. A version that is not held to it has its own idea of position, or none."""
+        manifest = self._scorer.manifest
+        if manifest.held:
+            return (rows["position_pctr"] / rows["pctr"]).fill_nan(1).to_numpy()
+        return np.take(manifest.curve.table()[0], rows["position"].to_numpy() - 1, mode="clip")
 
     def _unseen(self) -> pl.Expr:
         """Rows newer than any that either version was trained on. Without times, all but the training log itself."""

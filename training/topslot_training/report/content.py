@@ -63,7 +63,7 @@ def cell(value: Any) -> str:
     """An estimate, given as its `value` and the `high` end of its interval, gets as many digits as that supports."""
     if isinstance(value, dict):
         if None in (value["value"], value["high"]):
-            return cell(value["value"])
+            return "-" if value["value"] is None else f"{value['value']:.4g} ± ?"
         margin = value["high"] - value["value"]
         digits = min(max(1 - math.floor(math.log10(margin)), 0), 6) if margin > 0 else 4
         return f"{value['value']:z,.{digits}f} ± {margin:,.{digits}f}"

@@ -99,5 +99,5 @@ def _watch(result: Result) -> list[str]:
     for name, arm in result["arms"].items():
         found = arm["calibration"]
         card = {"calibration": found["value"], "intervals": {"calibration": [found["low"], found["high"]]}}
-        said += [f"{name}: {warning}" for warning in quality.level_warnings(card)]
+        said += quality.level_warnings(card, "The new version's" if name == result["version"] else "The control's")
     return said

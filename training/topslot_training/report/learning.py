@@ -25,7 +25,7 @@ def adversary(record: Result) -> list[Block]:
     if (weight := record.get("adversarial_weight")) is None:
         return []
     used = f"was trained with a weight of {weight:g}" if weight else "was not used"
-    why = f" The choice: {record['weight_chosen_by']}." if record.get("weight_chosen_by") else ""
+    why = f" What decided that: {record['weight_chosen_by']}." if record.get("weight_chosen_by") else ""
     trials = (
         [f"{trial['weight']:g}", {"value": trial["gain"], "high": trial["gain"] + 2 * trial["error"]}]
         for trial in record.get("weight_trials") or ()

@@ -11,7 +11,7 @@ MEASURES = {
 }
 ESTIMATORS = {"naive": "naive", "ips": "IPS", "snips": "SNIPS", "doubly_robust": "doubly robust"}
 _OF_OUTCOMES = {"calibration": "calibration", "value_calibration": "calibration of order values"}
-_CLICKS_TO_DRAW = 100  # with fewer, a calibration curve is all noise
+_CLICKS_FOR_DECILES = 100  # with fewer, calibration by decile is all noise
 _OFF_LEVEL = 0.05  # a smaller error in the level is not worth a manager's attention, however certain
 
 
@@ -48,14 +48,14 @@ def level(card: Result) -> list[Figure]:
     return [Figure(value, "clicks predicted for every 100 that happened", f"({low} to {high})")]
 
 
-def level_warnings(card: Result) -> list[str]:
+def level_warnings(card: Result, whose: str = "Its") -> list[str]:
     """A sentence for all rows, and for the randomised ones, if the level is clearly off there."""
     said = []
     for where, some in (("", card), (" on randomised pages", card.get("randomized") or {})):
         for figure in level(some):
             found = estimate(some, "calibration")
             if abs(found["value"] - 1) > _OFF_LEVEL and not found["low"] <= 1 <= found["high"]:
-                said.append(f"Its scores run {'high' if found['value'] > 1 else 'low'}{where}: {in_words(figure)}.")
+                said.append(f"{whose} scores run {'high' if found['value'] > 1 else 'low'}{where}: {in_words(figure)}.")
     return said
 
 
@@ -69,7 +69,7 @@ def calibration_table(by: str, cards: Result) -> list[Block]:
     columns = {
         name: {entry[by]: estimate(entry, "calibration") for entry in card.get(f"by_{by}", [])}
         for name, card in cards.items()
-        if card
+        if card and card["rows"] and (by == "position" or _clicks(card) >= _CLICKS_FOR_DECILES)
     }
     rows = ([key, *(column.get(key) for column in columns.values())] for key in sorted(set().union(*columns.values())))
     return table(f"Predicted over observed clicks, by {by}", [by, *columns], rows)
@@ -78,7 +78,7 @@ def calibration_table(by: str, cards: Result) -> list[Block]:
 def calibration_chart(title: str, cards: Result) -> list[Chart]:
     """Without the cards that have too few clicks to share among ten points."""
     deciles = {name: card["by_decile"] for name, card in cards.items() if card and card["rows"]}
-    lines = [_deciles(name, found) for name, found in deciles.items() if _clicks(cards[name]) >= _CLICKS_TO_DRAW]
+    lines = [_deciles(name, found) for name, found in deciles.items() if _clicks(cards[name]) >= _CLICKS_FOR_DECILES]
     if not any(len(line.points) > 1 for line in lines):
         return []
     top = max(x for line in lines for x, _ in line.points)

@@ -19,9 +19,9 @@ _RANKED_BY = {BASELINE: BASELINE, AGAINST: AGAINST_PCTR}
 def assess(
     batches: Iterable[pl.DataFrame], rows: int, rivals: Sequence[str], slicers: Sequence[Slicer], by_request: bool
 ) -> dict[str, Any]:
-    """`batches` hold about `rows` rows of a log, with `pctr`, `position_pctr`, `unseen` and a column for each rival.
+    """`batches` hold about `rows` rows of a log, with `pctr`, `position_pctr`, `examination` and `unseen`.
 
-    Rivals are among BASELINE, LEVELLED and AGAINST. Ranking is measured only `by_request`.
+    `rivals` name more of their columns, among BASELINE, LEVELLED and AGAINST. Ranking is measured only `by_request`.
     """
     cards, duels = Scorecards(), {rival: HeadToHead(rival) for rival in rivals}
     slices = {slicer.name: SliceSums(slicer.labels, rivals) for slicer in slicers}

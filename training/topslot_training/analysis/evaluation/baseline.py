@@ -38,33 +38,39 @@ class PositionLevels:
     it better. Every doubt thus goes the baseline's way.
     """
 
-    levels: Floats
+    levels: pl.DataFrame
+    """A `level` for each slot. The other columns name the slot, as they do in the rows."""
     on_odds: bool
 
     @classmethod
-    def fit(cls, batches: Iterable[pl.DataFrame], column: str) -> "PositionLevels":
-        """By maximum likelihood. `column` is the baseline's name in the log."""
-        cells = pl.DataFrame()
+    def fit(cls, batches: Iterable[pl.DataFrame], column: str, segment: str | None = None) -> "PositionLevels":
+        """By maximum likelihood. `column` is the baseline's name in the log.
+
+        A version that has a curve for each segment must not win by that either, so give the rows' `segment` column.
+        """
+        keys, cells = ["position", *filter(None, [segment])], pl.DataFrame()
         for rows in batches:
-            cells = pl.concat([cells, _binned(rows)], how="diagonal").group_by("position", "bin").sum()
+            cells = pl.concat([cells, _binned(rows, keys)], how="diagonal").group_by(*keys, "bin").sum()
         if not len(cells):
             raise LogError(f"column `{column}` is empty, so there is no baseline to compare with")
-        slot, views, clicks, predicted = cells.select(pl.col("position") - 1, "views", "clicks", "predicted")
-        binned = slot.to_numpy(), views.to_numpy(), (clicks / views).to_numpy(), (predicted / views).to_numpy()
-        fits = [(*_search(*binned, on_odds), on_odds) for on_odds in (False, True)]
+        cells = cells.sort(*keys, "bin").with_columns(pl.col("clicks", "predicted") / pl.col("views"))
+        slot = cells.select(keys).to_struct().rle_id().to_numpy()
+        views, rate, probability = (cells[name].to_numpy() for name in ("views", "clicks", "predicted"))
+        fits = [(*_search(slot, views, rate, probability, on_odds), on_odds) for on_odds in (False, True)]
         _, levels, on_odds = min(fits, key=lambda fit: fit[0])
-        return cls(levels, on_odds)
+        return cls(cells.select(keys).unique(maintain_order=True).with_columns(level=levels), on_odds)
 
     def add_to(self, rows: pl.DataFrame) -> pl.DataFrame:
-        levels = self.levels.take(rows["position"].to_numpy() - 1, mode="clip")
+        keys = self.levels.columns[:-1]
+        levels = rows.select(keys).join(self.levels, on=keys, how="left", maintain_order="left")["level"].to_numpy()
         return rows.with_columns(pl.Series(LEVELLED, _scaled(rows[BASELINE].to_numpy(), levels, self.on_odds)))
 
 
-def _binned(rows: pl.DataFrame) -> pl.DataFrame:
-    rows = rows.select("position", "label", BASELINE, views=pl.col("weight").cast(float)).drop_nans(BASELINE)
+def _binned(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    rows = rows.select(*keys, "label", BASELINE, views=pl.col("weight").cast(float)).drop_nans(BASELINE)
     bins = (logit_of(rows[BASELINE].to_numpy()) * _BINS_A_LOGIT).astype(np.int32)
     views = pl.col("views")
-    return rows.select("position", views, bin=bins, clicks=views * pl.col("label"), predicted=views * pl.col(BASELINE))
+    return rows.select(*keys, views, bin=bins, clicks=views * pl.col("label"), predicted=views * pl.col(BASELINE))
 
 
 def _scaled(probability: Floats, level: Floats, on_odds: bool) -> Floats:
@@ -75,7 +81,7 @@ def _scaled(probability: Floats, level: Floats, on_odds: bool) -> Floats:
 def _search(slot: Ints, views: Floats, rate: Floats, probability: Floats, on_odds: bool) -> tuple[float, Floats]:
     """The least total log loss, and each slot's level for it, by a grid that closes in on all slots at once."""
     best, reach = np.zeros(slot.max() + 1), _WIDEST_LOG_LEVEL
-    steps = np.array(sorted(np.linspace(-1, 1, 21), key=abs))  # a slot with no rows keeps the first, a level of 1
+    steps = np.linspace(-1, 1, 21)
     for _ in range(_SEARCH_ROUNDS):
         trials = (_scaled(probability, np.exp(best + reach * step)[slot], on_odds) for step in steps)
         losses = np.array([np.bincount(slot, views * log_loss(rate, trial)) for trial in trials])

@@ -31,7 +31,7 @@ def bid_column(name: str | None, files: Sequence[LogFile], columns: Columns) -> 
 def whole_pages(batches: Iterable[pl.DataFrame], rows: int, scores: Sequence[str]) -> Iterator[pl.DataFrame]:
     """What `PageCard` needs of about this many scored rows, regrouped on disk so that each request lies together."""
     parts = 1 + rows // _ROWS_A_PART
-    examination = (pl.col("position_pctr") / pl.col("pctr")).fill_nan(1).clip(_LEAST_EXAMINATION)
+    examination = pl.col("examination").clip(_LEAST_EXAMINATION)
     kept = ["request", "position", "randomized", "label", "weight", "pctr", *scores]
     slim = (batch.select(*kept, *{BID} & {*batch.columns}, examination=examination) for batch in batches)
     spill = regroup(slim, lambda some: (some["request"].to_numpy() >> np.uint64(40)).astype(np.int64) % parts, parts)
