@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from topslot.errors import LogError
 from topslot.scorer import Scorer
-from topslot.types import Floats
 from topslot_training.analysis.evaluation.assessment import assess
 from topslot_training.analysis.evaluation.baseline import BASELINE, LEVELLED, PositionLevels, baseline_column
 from topslot_training.analysis.evaluation.off_policy import evaluate_policy
@@ -147,16 +145,16 @@ class _ScoredRows:
 
     def _score(self, rows: pl.DataFrame) -> pl.DataFrame:
         rows = rows.with_columns(**score_rows(self._scorer, rows), unseen=self._unseen()).drop_nans("position_pctr")
-        rows = rows.with_columns(examination=self._examination(rows))
+        rows = rows.with_columns(examination=self._examination())
         rows = self._levels.add_to(rows) if self._levels else rows
         return self._other.add_to(rows) if self._other else rows
 
-    def _examination(self, rows: pl.DataFrame) -> Floats:
+    def _examination(self) -> pl.Expr:
         """By the measured curve. A version that is not held to it has its own idea of position, or none."""
         manifest = self._scorer.manifest
         if manifest.held:
-            return (rows["position_pctr"] / rows["pctr"]).fill_nan(1).to_numpy()
-        return np.take(manifest.curve.table()[0], rows["position"].to_numpy() - 1, mode="clip")
+            return (pl.col("position_pctr") / pl.col("pctr")).fill_nan(1)
+        return pl.col("position").replace_strict({p.position: p.examination for p in manifest.curve.positions})
 
     def _unseen(self) -> pl.Expr:
         """Rows newer than any that either version was trained on. Without times, all but the training log itself."""
