@@ -173,6 +173,19 @@ def test_many_sound_slices_raise_few_alarms():
     assert alarms <= 2
 
 
+def test_small_slices_that_were_lucky_raise_no_alarm():
+    rows = drawn(np.random.default_rng(0), 72_000)
+    sums = SliceSums(list(map(str, range(1000)))).add(rows, np.arange(72_000) // 72)
+    found = summarise_slices({"x": sums}, 1.0)["x"].values()
+    assert max(one["clicks"] for one in found) >= 30 and not any(one["worse"] for one in found)
+
+
+def test_a_log_without_times_is_unseen_unless_it_is_the_training_log(market, trained):
+    rows, models = market[0].log.drop("time"), trained.folder.parent
+    assert evaluate(rows, models, baseline="hist_ctr")["baseline"]["unseen"] is None
+    assert evaluate(rows.with_columns(pl.col("click").reverse()), models, baseline="hist_ctr")["baseline"]["unseen"]
+
+
 def test_quantile_labels_tell_their_edges_apart():
     quantiles = Quantiles.of(np.array([1000.1, 1000.2, 1000.2, 1000.3, np.nan]))
     assert quantiles.labels() == ["up to 1000.1", "1000.1 to 1000.2", "over 1000.2", "(missing)"]

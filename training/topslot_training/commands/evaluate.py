@@ -161,4 +161,5 @@ class _ScoredRows:
         manifests = [self._scorer.manifest, *([self._other.scorer.manifest] if self._other else [])]
         if self._log.span and (ends := [m.fitted_until for m in manifests if m.fitted_until is not None]):
             return pl.col("time") > max(ends)
-        return pl.lit(all(m.training["rows"] != self._log.rows for m in manifests))
+        totals = [self._log.rows, *self._log.raw_ctrs.tolist()]
+        return pl.lit(all([m.training["rows"], *m.training["raw_ctrs"]] != totals for m in manifests))

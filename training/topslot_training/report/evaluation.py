@@ -19,7 +19,7 @@ def evaluation(result: Result) -> Report:
         tone=tone,
         headline=headline,
         answer=[
-            *(line for rival in others for line in rivals.reasons(rival, result["rows"])),
+            *dict.fromkeys(line for rival in others for line in rivals.reasons(rival, result["rows"])),
             *([] if others else ["To compare it with the model that runs today, add `--baseline COLUMN`."]),
             *points("What to watch", watch),
         ],

@@ -26,6 +26,8 @@ def change(difference: Result, base: float, meaning: str) -> list[Figure]:
         return []
     sign = 1 if difference["value"] > 0 else -1
     value, *ends = (sign * difference[key] / base for key in ("value", "low", "high"))
+    if value > 9:
+        return [Figure("far more", meaning, "(over ten times as much)")]
     word = "more" if sign > 0 else "less"
     return [Figure(f"{percent(value)} {word}", meaning, f"({percent(min(ends))} to {percent(max(ends))})")]
 

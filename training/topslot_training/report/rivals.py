@@ -2,6 +2,7 @@
 
 from topslot_training.report import quality
 from topslot_training.report.content import Block, Figure, Result, Tone, table
+from topslot_training.stats.scorecard import FEWEST_CLICKS, sign_of
 
 TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "cannot tell": "open"}
 _PAGE_MEASURES = {"ndcg": "NDCG", "grouped_auc": "grouped AUC", "clicks_per_page": "clicks", "value_per_page": "value"}
@@ -55,11 +56,26 @@ def reasons(rival: Result, rows: int) -> list[str]:
         said.append(f"Once {name} is given a level for each position, the version makes {quality.in_words(figure)}.")
     for figure in _error(rival, "unseen_randomized", "error"):
         said.append(f"On the randomised rows, which no ranker has biased, it makes {quality.in_words(figure)}.")
+    if rival["verdict"] == "cannot tell":
+        said.append(_why_open(rival))
     if seen := rival["rows"] - unseen["rows"]:
         said.append(f"The verdict leaves out {seen:,} rows from the time that was trained on; the tables include them.")
     if gaps := rows - rival["rows"]:
         said.append(f"{gaps:,} rows have no score from {name}, and are not compared.")
     return [" ".join(said)] if said else []
+
+
+def _why_open(rival: Result) -> str:
+    if (clicks := rival["unseen"]["clicks"]) < FEWEST_CLICKS:
+        return f"{clicks:.0f} clicks are too few to name a winner by."
+    signs = {sign_of(model["unseen"]["difference"]) for model in variants(rival).values()}
+    if len(signs) > 1:
+        return "Only a result that holds both with and without those levels counts."
+    if signs == {0}:
+        return "A difference of that size may be chance."
+    return (
+        "All rows and the randomised ones disagree, as they can when the old ranker used a signal that the log lacks."
+    )
 
 
 def variants(rival: Result) -> Result:

@@ -47,7 +47,8 @@ def slice_tables(slices: Result) -> list[Block]:
 
 def slice_warnings(slices: Result) -> list[str]:
     """The largest slices first."""
-    worse = [(column, label, one) for column, found in slices.items() for label, one in found.items() if one["worse"]]
+    divided = {column: found for column, found in slices.items() if len(found) > 1}
+    worse = [(column, label, one) for column, found in divided.items() for label, one in found.items() if one["worse"]]
     said = [_warning(*entry) for entry in sorted(worse, key=lambda entry: -entry[2]["rows"])]
     rest = [f"{len(said) - _MOST_WARNINGS} more slices are marked as worse."] if len(said) > _MOST_WARNINGS else []
     return said[:_MOST_WARNINGS] + rest
@@ -57,6 +58,8 @@ def _warning(column: str, label: str, found: Result) -> str:
     where = f"On {label} ads" if column == NEW_ADS else f"Where `{column}` is {label}"
     beaten_by = {"one_rate": "that slice's average click rate"} | _RIVALS
     faults = []
+    if "baseline" in found["worse"]:
+        del beaten_by["baseline_with_levels"]
     if winners := [beaten_by[name] for name in found["worse"] if name in beaten_by]:
         faults.append(f"it is clearly worse than {' and '.join(winners)}")
     if "calibration" in found["worse"]:

@@ -19,6 +19,7 @@ Interval = dict[str, float | None]
 
 GROUPS = 40  # more groups steady an interval's width, and every sum is kept once for each
 T_95 = 2.023  # Student's t with GROUPS - 1 degrees of freedom
+FEWEST_CLICKS = 30  # with fewer, errors are too skewed for Student's t, and an interval should decide nothing
 _BINS = 8192  # scores in one bin count as tied: at this many, AUC is off by less than 1e-5, for 8 MB
 _LOGIT_RANGE = (-12.0, 6.0)
 MEASURES = ("log_loss", "auc", "normalized_entropy", "calibration")

@@ -1,5 +1,6 @@
 """A model's quality on slices of a log, and which of them are clearly worse."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,6 +13,7 @@ from scipy.special import entr, stdtrit
 from topslot.types import Floats, Ints
 from topslot_training.stats.losses import log_loss
 from topslot_training.stats.scorecard import (
+    FEWEST_CLICKS,
     GROUPS,
     group_of,
     interval,
@@ -27,7 +29,6 @@ NEW_ADS = "new_ads"
 
 _QUANTILES = 5  # finer slices show more shape, and each has fewer clicks to be judged by
 _FALSE_ALARMS = 0.05  # the probability that a sound model has any slice pointed out, however many there are
-_FEWEST_CLICKS = 30  # with fewer, a slice's errors are too skewed for Student's t
 _MISCALIBRATED = 1.1  # a smaller error in the level can be certain, yet seldom changes an auction
 
 
@@ -84,27 +85,33 @@ class Slice:
         return {"rows": self.rows, "clicks": float(self.clicks[0]), **measures, "differences": differences}
 
     def shortfalls(self, overall_calibration: float) -> dict[str, float]:
-        """Each way of being worse that the slice has the clicks to show, and by how many standard errors it is."""
-        clicks, predicted = float(self.clicks[0]), float(self.predicted[0])
+        """For each way of being worse, by how many standard errors the slice is; 0 if it has too few clicks to say."""
+        clicks = float(self.clicks[0])
         with np.errstate(divide="ignore", invalid="ignore"):
             rate = self.clicks / self.views
             gaps = {"one_rate": (clicks, self.loss / self.views - entr(rate) - entr(1 - rate)), **self.rivals}
-            found = {name: gap[0] / standard_error(gap) for name, (seen, gap) in gaps.items() if seen >= _FEWEST_CLICKS}
-        if max(clicks, predicted) >= _FEWEST_CLICKS:
-            # An error of level that the whole log shares is no fault of this slice.
-            lowest, highest = min(overall_calibration, 1), max(overall_calibration, 1)
-            excess = max(predicted / highest - clicks, clicks - predicted / lowest)
-            error = max(float(standard_error(self.clicks - self.predicted)), max(clicks, predicted) ** 0.5)
-            matters = max(clicks, predicted) > _MISCALIBRATED * min(clicks, predicted)
-            found["calibration"] = excess / error if matters else 0.0
-        return {name: float(errors) for name, errors in found.items()}
+            found = {
+                name: float(gap[0] / standard_error(gap)) if seen >= FEWEST_CLICKS else 0.0
+                for name, (seen, gap) in gaps.items()
+            }
+        return found | {"calibration": self._miscalibration(overall_calibration)}
+
+    def _miscalibration(self, overall: float) -> float:
+        """Beyond the error of level that the whole log shares, which is no fault of this slice."""
+        clicks, predicted = float(self.clicks[0]), float(self.predicted[0])
+        most = max(clicks, predicted)
+        if most < FEWEST_CLICKS or most <= _MISCALIBRATED * min(clicks, predicted):
+            return 0.0
+        excess = max(predicted / max(overall, 1) - clicks, clicks - predicted / min(overall, 1))
+        return excess / max(float(standard_error(self.clicks - self.predicted)), math.sqrt(most))
 
 
 def summarise_slices(columns: Mapping[str, SliceSums], overall_calibration: float | None) -> dict[str, Any]:
     """For each column and slice its figures, and under `worse` the ways in which it is clearly worse.
 
     Those are `calibration`, `one_rate` (one rate for the whole slice would do better) and the rivals' names. The bar
-    rises with the number of tests made, by Bonferroni's rule.
+    rises with the number of tests, by Bonferroni's rule. Small slices count too, since chance can make one large
+    enough to be tested.
     """
     slices = {column: sums.slices() for column, sums in columns.items()}
     tests = {

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from topslot_training.stats.scorecard import MEASURES, Scorecard, sign_of, with_intervals
+from topslot_training.stats.scorecard import FEWEST_CLICKS, MEASURES, Scorecard, sign_of, with_intervals
 from topslot_training.stats.slices import Slice, SliceSums
 
 Verdict = Literal["better", "worse", "cannot tell"]
@@ -15,7 +15,6 @@ _SUBSETS = {
     "unseen": pl.col("unseen"),
     "unseen_randomized": pl.col("unseen") & pl.col("randomized"),
 }
-_FEWEST_CLICKS = 30  # with fewer, an interval is too unreliable to name a winner by
 
 
 class HeadToHead:
@@ -65,7 +64,7 @@ class HeadToHead:
 def _verdict(logged: dict[str, Any] | None, randomized: dict[str, Any] | None) -> Verdict:
     """All rows decide, unless the randomised ones, which no ranker has biased, clearly say the opposite."""
     overall, unbiased = (
-        sign_of(some["difference"]) if some and some["clicks"] >= _FEWEST_CLICKS else 0 for some in (logged, randomized)
+        sign_of(some["difference"]) if some and some["clicks"] >= FEWEST_CLICKS else 0 for some in (logged, randomized)
     )
     if not overall or overall == -unbiased:
         return "cannot tell"
