@@ -128,6 +128,9 @@ def megabytes(pid, kind, source="smaps_rollup"):
 
 def start_load(url, bodies, seconds, connections=8):
     """wrk on the second core, going round the bodies of a file."""
+    if url.startswith("grpc://"):
+        command = [sys.executable, HERE / "grpc_load.py", url.removeprefix("grpc://"), bodies, str(seconds)]
+        return subprocess.Popen(on_core(1, command), stdout=subprocess.PIPE, text=True)
     (WORK / "bodies.lua").write_text(_LUA)
     command = [
         "wrk",

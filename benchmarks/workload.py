@@ -1,5 +1,6 @@
 """The speed workload: 4 context and 6 candidate categories, 4 numbers, embeddings of 16, layers 256-128-64."""
 
+import base64
 import json
 
 import numpy as np
@@ -111,10 +112,34 @@ def as_tensors(context, ads, bids=False):
     return {"inputs": [dict(zip(["name", "datatype", "shape", "data"], tensor, strict=True)) for tensor in tensors]}
 
 
-def bodies(form, candidates, bids=False, **options):
+def as_inputs(context, ads, bids=False):
+    """The same protocol as topslot takes it: an input for each feature."""
+    inputs = [{"name": name, "datatype": "BYTES", "shape": [1], "data": [value]} for name, value in context.items()]
+    for names, datatype in ((CANDIDATE, "BYTES"), (NUMBERS, "FP32")):
+        inputs += [{"name": n, "datatype": datatype, "shape": [len(ads)], "data": ads[n].to_list()} for n in names]
+    return {"inputs": inputs}
+
+
+def _for_grpc(body):
+    """With typed contents, which both servers read faster than raw bytes."""
+    from open_inference.grpc.protocol import ModelInferRequest
+
+    request = ModelInferRequest(model_name="topslot")
+    for tensor in body["inputs"]:
+        data = tensor.pop("data")
+        contents = {"bytes_contents": map(str.encode, data)} if tensor["datatype"] == "BYTES" else {"fp32_contents": data}
+        request.inputs.add(**tensor, contents=contents)
+    return base64.b64encode(request.SerializeToString()).decode()
+
+
+def as_json(body):
+    return json.dumps(body, separators=(",", ":"))
+
+
+def bodies(form, candidates, bids=False, grpc=False, **options):
     """A file with one body a line."""
-    path = WORK / f"bodies-{form.__name__}-{candidates}-{bids}-{'-'.join(map(str, options.values()))}"
+    path = WORK / "-".join(map(str, ["bodies", form.__name__, candidates, bids, grpc, *options.values()]))
     if not path.exists():
-        lines = (json.dumps(form(*request, bids), separators=(",", ":")) for request in requests(candidates, **options))
-        path.write_text("\n".join(lines))
+        write = _for_grpc if grpc else as_json
+        path.write_text("\n".join(write(form(*request, bids)) for request in requests(candidates, **options)))
     return path
