@@ -160,8 +160,8 @@ def load(url, bodies, seconds=3, connections=8):
 
 
 def in_turns(targets, rounds=5):
-    """Medians of one-second runs, each after a second to warm up. They take turns, so a busy host slows all alike."""
-    runs = [{name: [load(*target, 1), load(*target, 1)][1] for name, target in targets.items()} for _ in range(rounds)]
+    """Medians of one-second runs, after one round to warm up. They take turns, so a busy host slows all alike."""
+    _, *runs = [{name: load(*target, 1) for name, target in targets.items()} for _ in range(1 + rounds)]
     return {name: {key: median(run[name][key] for run in runs) for key in ("rate", "p50", "p99")} for name in targets}
 
 

@@ -127,7 +127,9 @@ def _for_grpc(body):
     request = ModelInferRequest(model_name="topslot")
     for tensor in body["inputs"]:
         data = tensor.pop("data")
-        contents = {"bytes_contents": map(str.encode, data)} if tensor["datatype"] == "BYTES" else {"fp32_contents": data}
+        contents = (
+            {"bytes_contents": map(str.encode, data)} if tensor["datatype"] == "BYTES" else {"fp32_contents": data}
+        )
         request.inputs.add(**tensor, contents=contents)
     return base64.b64encode(request.SerializeToString()).decode()
 

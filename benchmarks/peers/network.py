@@ -19,7 +19,9 @@ class Network:
             self.vocabularies[name] = {f"{name[:2]}{i}": start + i for i in range(size)}
             start += size
         if os.environ.get("PEER_GRPC"):  # its strings come as bytes, and need not be decoded
-            self.vocabularies = {name: {k.encode(): row for k, row in ids.items()} for name, ids in self.vocabularies.items()}
+            self.vocabularies = {
+                name: {k.encode(): row for k, row in ids.items()} for name, ids in self.vocabularies.items()
+            }
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(FOLDER / "plain.onnx", options)

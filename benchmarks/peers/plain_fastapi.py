@@ -1,8 +1,7 @@
 """FastAPI as its tutorial has it: pydantic models and an async handler."""
 
-import os
-
 from fastapi import FastAPI
+from network import Network
 from pydantic import BaseModel
 
 
@@ -25,22 +24,13 @@ class Response(BaseModel):
     scores: list[Score]
 
 
-if models := os.environ.get("PEER_TOPSLOT_MODELS"):  # topslot's own encoder and graph, behind the plain handler
-    from topslot.scorer import Scorer
+network = Network()
 
-    scorer = Scorer.load(models)
 
-    def predict(context, ads):
-        return scorer.score({name: [ad[name] for ad in ads] for name in ads[0]}, context)["pctr"]
-else:
-    from network import Network
-
-    network = Network()
-
-    def predict(context, ads):
-        columns = [[ad[name] for ad in ads] for name in network.candidate]
-        numbers = [[ad[name] for name in network.numbers] for ad in ads]
-        return network.score([context[name] for name in network.context], columns, numbers)
+def predict(context, ads):
+    columns = [[ad[name] for ad in ads] for name in network.candidate]
+    numbers = [[ad[name] for name in network.numbers] for ad in ads]
+    return network.score([context[name] for name in network.context], columns, numbers)
 
 
 app = FastAPI()
