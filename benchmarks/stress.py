@@ -28,9 +28,9 @@ from harness import (
     topslot_server,
     workers_of,
 )
+from topslot.features.encoder import VOCABULARY
 from topslot.server.metrics import Metrics
 from topslot.server.sampling import TIME_SHARE
-from topslot.versions.manifest import VOCABULARY
 from topslot.versions.store import ModelStore
 from workload import as_columns, bodies
 

@@ -39,6 +39,18 @@ groups:
         for: 5m
         labels: { severity: ticket }
         annotations: { summary: "{{ $labels.feature }} is missing or unseen far more often than an hour ago" }
+      - alert: TopslotNumberShifted
+        expr: >
+          sum by (feature) (rate(topslot_feature_out_of_range_total[10m])) / sum by (feature) (rate(topslot_feature_values_total[10m])) > 0.2
+            or abs(avg by (feature) (topslot_feature_shift)) > 2
+        for: 5m
+        labels: { severity: ticket }
+        annotations: { summary: "{{ $labels.feature }} lies far from the values that the model was trained on" }
+      - alert: TopslotUnknownKeys
+        expr: sum by (table) (rate(topslot_table_keys_unknown_total[10m])) / sum by (table) (rate(topslot_table_keys_total[10m])) > 0.05
+        for: 5m
+        labels: { severity: ticket }
+        annotations: { summary: "Over 5% of the keys sent are not in the table {{ $labels.table }}" }
       - alert: TopslotScoresShifted
         expr: >
           abs(ln((sum(rate(topslot_pctr_sum[10m])) / sum(rate(topslot_pctr_count[10m])))

@@ -66,11 +66,15 @@ class Scorer:
         self._top = self._position_ctrs[:1]
         self._shared = {f.name: f for f in manifest.encoder.features if f.context}
         self._own = {f.name: f for f in manifest.encoder.features if not f.context}
+        self._left_to_tables = {  # a feature on the other side than its key needs a column, to say how many rows it has
+            name
+            for table in manifest.encoder.tables
+            for name in table.features
+            if (name in self._shared) == (table.key in self._shared)
+        }
         self._curves = manifest.curve.table()
         self._attention = manifest.curve.matrix()
         self._segments = self._find_segments()
-        self.positions_need_inputs = bool(self._segments) or not manifest.held
-        """Otherwise one curve turns any pctr into the probability at a position."""
         scores = self.score(manifest.probe.columns)
         for name, expected in manifest.probe.outputs.items():
             if not np.allclose(scores[name], expected, rtol=TOLERANCE, atol=TOLERANCE):
@@ -103,14 +107,14 @@ class Scorer:
         return self.arrange(candidates, context or {}, size), size
 
     def arrange(self, candidates: Columns, context: Mapping[str, Any], size: int) -> Columns:
-        """A column for every feature. The context stays one row unless a candidate overrides it."""
+        """A column for each feature not left to a table. The context is one row unless a candidate overrides it."""
         if not size:
             return {}
         columns = dict(candidates)
         shared_size = 1 if self._shared.keys().isdisjoint(candidates) else size
         for features, rows in ((self._shared, shared_size), (self._own, size)):
             for name in features:
-                if name not in columns:
+                if name not in columns and (name not in self._left_to_tables or context.get(name) is not None):
                     columns[name] = [fill_in(features[name], context, rows)] * rows
         return columns
 

@@ -11,8 +11,11 @@ from hypothesis import strategies as st
 
 from topslot.api.engine import Engine, Scored
 from topslot.errors import RequestError
-from topslot.features.schema import Feature
+from topslot.features.encoder import Encoder
+from topslot.features.schema import Feature, Scaling, Schema
 from topslot.settings import Settings
+
+UNIT = Scaling(low=0, high=100, centre=0, width=1, mean=0, deviation=1)
 
 
 class GivenScores:
@@ -21,8 +24,9 @@ class GivenScores:
     version = "given"
 
     def __init__(self, outputs=("pctr", "pcvr", "expected_value")):
-        features = [Feature(name=name, kind="numeric") for name in outputs]
-        self.manifest = SimpleNamespace(encoder=SimpleNamespace(features=features), held=True)
+        features = [Feature(name=name, kind="numeric", scaling=UNIT) for name in outputs]
+        self.encoder = Encoder(Schema(features=features), vocabulary=None)
+        self.manifest = SimpleNamespace(encoder=self.encoder.schema, held=True)
 
     def attention(self, inputs):
         return [1, 0.5, 0.25]

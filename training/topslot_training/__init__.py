@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from topslot_training.commands.explain import explain
     from topslot_training.commands.inspect import inspect
     from topslot_training.commands.predict import predict
+    from topslot_training.commands.refresh import refresh
     from topslot_training.commands.train import train
 
-__all__ = ["compare", "diagnose", "evaluate", "experiment", "explain", "inspect", "predict", "train"]
+__all__ = ["compare", "diagnose", "evaluate", "experiment", "explain", "inspect", "predict", "refresh", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,10 +4,15 @@ from collections.abc import Mapping, Sequence
 from math import inf
 from typing import Any
 
+import numpy as np
+
 from topslot.api.requests import BidType, Request
 from topslot.auction import Bids
 from topslot.errors import RequestError
-from topslot.features.text import text_of
+from topslot.features.encoder import Columns, Encoder
+from topslot.features.kinds import categorical
+from topslot.features.tables import ADVERTISER
+from topslot.features.text import join, polynomial_hashes
 from topslot.types import Floats
 
 VIEWS_PER_CPM = 1000
@@ -47,13 +52,23 @@ def values_per_click(request: Request, outputs: Mapping[str, Floats]) -> list[fl
     return [value * (rate / pctr) for value, rate, pctr in zip(values, rates, outputs["pctr"].tolist(), strict=True)]
 
 
-def advertisers_of(request: Request, feature: Sequence[Any]) -> list[str | None]:
-    """Each candidate's advertiser as text: the key beside its bid, or else the feature, which may be shared."""
-    size = len(request.ids)
-    pairs = zip(
-        request.column("advertiser") or [None] * size, feature if len(feature) > 1 else [*feature] * size, strict=True
-    )
-    return [text_of(beside_the_bid) or text_of(as_feature) or None for beside_the_bid, as_feature in pairs]
+def advertisers_of(request: Request, columns: Columns, encoder: Encoder) -> list[int | None]:
+    """The hash of each candidate's advertiser: the key beside its bid, or else its feature, or else its table's."""
+    hashes = np.zeros(len(request.ids), np.uint64)
+    if not len(hashes):
+        return []
+    given = [request.column(ADVERTISER), columns.get(ADVERTISER, [request.context.get(ADVERTISER)])]
+    sources = [polynomial_hashes(join(column)) for column in given if column]
+    for table, stored in zip(encoder.schema.tables, encoder.tables, strict=True):
+        if ADVERTISER in table.columns:
+            key = encoder.schema.feature(table.key)
+            rows = stored.rows_of(categorical.parse([key], [columns[key.name]])[0].values)
+            sources += [
+                column.values for name, column, _ in stored.take(rows) if name == ADVERTISER and column.sizes is None
+            ]
+    for source in sources:
+        hashes = np.where(hashes, hashes, source)
+    return [value or None for value in hashes.tolist()]
 
 
 def _require_outputs(request: Request, kinds: Sequence[Any], used: set[BidType], outputs: Mapping[str, Any]) -> None:

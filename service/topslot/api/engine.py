@@ -1,6 +1,7 @@
 """/score and /rank for one model version: a body in, an answer out, with no HTTP in between."""
 
-import uuid
+import os
+from functools import reduce
 from itertools import accumulate
 from random import Random
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from topslot import auction, explanation
 from topslot.api import limits
 from topslot.api.bids import advertisers_of, bids_of
-from topslot.api.requests import ADVERTISER, Body, Request, RequestReader
+from topslot.api.requests import Body, Request, RequestReader
 from topslot.api.responses import (
     Decided,
     Explanations,
@@ -19,13 +20,20 @@ from topslot.api.responses import (
     ScoreResponse,
     rank_response,
     score_response,
+    unknown_ids,
 )
+from topslot.features.batch import BatchLayout
+from topslot.features.drift import DriftMeter
 from topslot.features.encoder import Columns
+from topslot.features.schema import Feature
+from topslot.features.tables import ADVERTISER
 from topslot.scorer import Scorer
 from topslot.settings import Settings
-from topslot.types import Arrays
+from topslot.types import Arrays, Bools
 
 ENDPOINTS = ("score", "rank")
+
+_REPEATABLE_VALUES = 150  # to repeat a context of this many ids and tokens costs about what a call of the graph does
 
 
 class Arranged(NamedTuple):
@@ -37,7 +45,10 @@ class Scored(NamedTuple):
     request: Request
     columns: Columns
     inputs: Arrays
+    """Of a request that was scored with others in one call, only what tells its curve."""
     outputs: Arrays
+    unknown: dict[str, Bools] = {}
+    """For each table, the rows whose key it lacks."""
 
 
 class Engine:
@@ -45,15 +56,19 @@ class Engine:
 
     def __init__(self, scorer: Scorer, settings: Settings) -> None:
         self.scorer, self.version, self._settings = scorer, scorer.version, settings
-        self.features = features = scorer.manifest.encoder.features
-        self._of_any_length = [f for f in features if f.kind not in ("categorical", "numeric")]
-        self._names = [f.name for f in features]
-        for_the_auction = [] if ADVERTISER.name in self._names else [ADVERTISER]
+        schema = scorer.manifest.encoder
+        self.features = features = schema.features
+        self._of_any_length = [f for f in features if f.form in ("bag", "vector")]
+        self._in_context = {f.name for f in features if f.context}
+        self._candidate_tables = [table.name for table in schema.candidate_tables]
+        self._layout = BatchLayout(schema)
+        advertiser = Feature(name=ADVERTISER, kind="categorical", optional=True)  # for the auction, if not the model
+        for_rank = features if any(f.name == ADVERTISER for f in features) else [*features, advertiser]
         self._readers = {
             "score": RequestReader("score", features, settings.max_candidates),
-            "rank": RequestReader("rank", features + for_the_auction, settings.max_candidates),
+            "rank": RequestReader("rank", for_rank, settings.max_candidates),
         }
-        self.random = Random()
+        self.drift, self.random = DriftMeter(scorer.encoder), Random()
 
     def read(self, endpoint: str, body: Body) -> Request:
         if isinstance(body, bytes):
@@ -69,36 +84,72 @@ class Engine:
 
     def score(self, arranged: Arranged) -> Scored:
         request, columns = arranged
-        inputs = self.scorer.encoder.encode(columns)
-        return Scored(request, columns, inputs, self.scorer.run(inputs, len(request.ids)))
+        inputs, unknown = self.scorer.encoder.encode_requests(columns) if columns else ({}, {})
+        return Scored(request, columns, inputs, self.scorer.run(inputs, len(request.ids)), unknown)
 
     def evaluate(self, endpoint: str, body: Body) -> Scored:
         return self.score(self.arrange(endpoint, body))
 
+    def can_join_a_batch(self, request: Request) -> bool:
+        return bool(request.ids) and self._in_context.isdisjoint(request.features)
+
     def score_together(self, requests: list[Arranged]) -> list[Scored]:
-        """In one call, with each request's context repeated for its candidates."""
-        sizes = [len(request.ids) for request, _ in requests]
-        if len(requests) == 1 or 0 in sizes or self.scorer.positions_need_inputs:
-            return list(map(self.score, requests))
-        merged: dict[str, list[Any]] = {name: [] for name in self._names}
-        for size, (_, columns) in zip(sizes, requests, strict=True):
-            for name, values in merged.items():
-                values += column if len(column := columns[name]) == size else column * size
-        outputs = self.scorer.run(self.scorer.encoder.encode(merged), sum(sizes)).items()
-        return [
-            Scored(*arranged, {}, {name: values[end - size : end] for name, values in outputs})
-            for arranged, size, end in zip(requests, sizes, accumulate(sizes), strict=True)
-        ]
+        """Encoded at once, which shares most fixed costs. Very small ones share a call of the graph, too."""
+        if len(requests) == 1:
+            return [self.score(requests[0])]
+        counts = [len(request.ids) for request, _ in requests]
+        pairing = np.arange(len(counts)).repeat(counts)
+        inputs, unknown = self.scorer.encoder.encode_requests(self._merged(requests, counts), pairing)
+        rows = [slice(end - count, end) for count, end in zip(counts, accumulate(counts), strict=True)]
+        repeated = self._layout.context_values(inputs) * (len(pairing) / len(counts) - 1)
+        if self.scorer.manifest.held and repeated < _REPEATABLE_VALUES * len(counts):
+            together = inputs if len(pairing) == len(counts) else self._layout.as_one(inputs, pairing)
+            found = self.scorer.run(together, len(pairing)).items()
+            outputs = [{name: values[own] for name, values in found} for own in rows]
+            segmented = self.scorer.manifest.curve.segment is not None
+            parts = [{"context_ids": inputs["context_ids"][k : k + 1]} if segmented else {} for k in range(len(rows))]
+        else:
+            parts = list(self._layout.apart(inputs, counts))
+            outputs = list(map(self.scorer.run, parts, counts))
+        masks = (
+            [
+                {
+                    name: mask[own if name in self._candidate_tables else slice(k, k + 1)]
+                    for name, mask in unknown.items()
+                }
+                for k, own in enumerate(rows)
+            ]
+            if unknown
+            else [{}] * len(rows)
+        )
+        return [Scored(*arranged, *rest) for arranged, *rest in zip(requests, parts, outputs, masks, strict=True)]
+
+    def _merged(self, requests: list[Arranged], counts: list[int]) -> Columns:
+        """One request may bring a feature that another leaves to its table."""
+        merged: dict[str, list[Any]] = {}
+        given = [columns for _, columns in requests]
+        for name in set[str]().union(*given):
+            values = merged[name] = list[Any]()
+            for columns, count in zip(given, counts, strict=True):
+                values += columns[name] if name in columns else [None] * (1 if name in self._in_context else count)
+        return merged
 
     def decide(self, endpoint: str, scored: Scored) -> Decided:
-        request, version = scored.request, self.version
+        request, unknown = scored.request, self._unknown_candidates(scored)
         request_id = request.body.request_id
         if endpoint == "score":
             request_id = request_id if type(request_id) in (str, int) and request_id != "" else None
-            return Decided(version, request_id, request.ids, scored.outputs, request.in_rows)
+            return Decided(self.version, request_id, request.ids, scored.outputs, request.in_rows, None, (), unknown)
         if request_id in (None, "") and self._settings.decision_log:
-            request_id = uuid.uuid4().hex
-        return Decided(version, request_id, request.ids, scored.outputs, True, *self._auction(scored))
+            request_id = os.urandom(16).hex()
+        return Decided(self.version, request_id, request.ids, scored.outputs, True, *self._auction(scored), unknown)
+
+    def _unknown_candidates(self, scored: Scored) -> Bools | None:
+        if not self._candidate_tables:
+            return None
+        if not scored.request.ids:
+            return np.zeros(0, np.bool_)
+        return reduce(np.logical_or, [scored.unknown[name] for name in self._candidate_tables])
 
     def answer(self, decided: Decided) -> ScoreResponse | RankResponse:
         return rank_response(decided) if decided.page else score_response(decided)
@@ -113,20 +164,15 @@ class Engine:
         table = {"id": request.ids} | {
             name: values.tolist() for name, values in explanation.explain(self.scorer, columns, size).items()
         }
-        if request.in_rows:
-            return Explanations(
-                self.version, [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
-            )
-        return Explanations(self.version, table)
+        rows = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+        unknown = unknown_ids(request.ids, self._unknown_candidates(self.score(Arranged(request, columns))))
+        return Explanations(self.version, rows if request.in_rows else table, unknown)
 
     def _auction(self, scored: Scored) -> tuple[Page, list[float]]:
         """The page, and each candidate's score."""
-        request, columns, inputs, outputs = scored
+        request, columns, inputs, outputs, _ = scored
         body, bids, curve = request.body, bids_of(request, outputs), self.scorer.attention(inputs)
-        advertisers = None
-        if body.one_per_advertiser:
-            shared = request.context.get(ADVERTISER.name)
-            advertisers = advertisers_of(request, columns.get(ADVERTISER.name, [shared]))
+        advertisers = advertisers_of(request, columns, self.scorer.encoder) if body.one_per_advertiser else None
         pricing, share = body.pricing or auction.Pricing.GSP, self._settings.explore
         found = auction.run_auction(request.ids, bids, curve, body.slots, pricing, advertisers)
         if randomized := bool(share) and self.random.random() < share:

@@ -20,8 +20,11 @@ MODEL = "topslot"
 
 _CANDIDATE_KEYS = {"id", "bid", *BID_KEYS} - {"advertiser"}  # the auction finds the advertiser among the features
 _CLIENTS_OWN_PARAMETERS = {"binary_data_output", "content_type", "headers", "priority", "timeout"}
-_DATATYPES = {"categorical": BYTES, "text": BYTES, "list": BYTES, "numeric": "FP64", "vector": "FP32"}
-_TWO_DIMENSIONS = {"list", "vector"}
+_DATATYPES = {"id": BYTES, "bag": BYTES, "number": "FP64", "vector": "FP32"}
+
+
+def _has_several_values(feature: Feature) -> bool:
+    return feature.kind == "list" or feature.form == "vector"
 
 
 def server_metadata() -> dict[str, Any]:
@@ -32,10 +35,12 @@ def model_metadata(manifest: Manifest, versions: list[str]) -> dict[str, Any]:
     """The inputs and outputs of a call that only scores."""
 
     def shape(feature: Feature) -> list[int]:
-        return [-1, getattr(feature, "width", None) or -1] if feature.kind in _TWO_DIMENSIONS else [-1]
+        return [-1, feature.width or -1] if _has_several_values(feature) else [-1]
 
-    inputs = [{"name": f.name, "datatype": _DATATYPES[f.kind], "shape": shape(f)} for f in manifest.encoder.features]
+    inputs = [{"name": f.name, "datatype": _DATATYPES[f.form], "shape": shape(f)} for f in manifest.encoder.features]
     outputs = [{"name": name, "datatype": "FP32", "shape": [-1]} for name in manifest.outputs]
+    if manifest.encoder.candidate_tables:
+        outputs.append({"name": "unknown", "datatype": "BOOL", "shape": [-1]})
     return {"name": MODEL, "versions": versions, "platform": "onnx_onnxv1", "inputs": inputs, "outputs": outputs}
 
 
@@ -100,7 +105,7 @@ def _rows(tensor: Tensor, feature: Feature | None) -> list[Any]:
     """A value for each row, as JSON would hold it: NaN is null, and a list has no padding."""
     name, (size, *rest), values = tensor
     width = rest[0] if rest else 1
-    several = feature.kind in _TWO_DIMENSIONS if feature else width != 1
+    several = _has_several_values(feature) if feature else width != 1
     if not several and width != 1:
         raise RequestError(f"input `{name}` takes one value a row, so its shape is [N] or [N, 1], not {tensor.shape}")
     if isinstance(values, list):
@@ -130,6 +135,8 @@ def response_head(decided: Decided) -> dict[str, Any]:
 def outputs_of(decided: Decided, wanted: list[str]) -> Arrays:
     """A value for each candidate, in the request's order. With none wanted by name, all are."""
     outputs: Arrays = dict(decided.outputs)
+    if decided.unknown is not None:
+        outputs["unknown"] = decided.unknown
     if page := decided.page:
 
         def of_winners(values: Any, dtype: type, for_the_rest: float = 0) -> Any:

@@ -1,10 +1,11 @@
 """How large a request may be. Each check is far quicker than the work that it guards."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from topslot.errors import RequestError
-from topslot.features.encoder import Columns
+from topslot.features.encoder import Columns, has_values
+from topslot.features.kinds import kinds
 from topslot.features.schema import Feature
 from topslot.settings import Settings
 
@@ -39,13 +40,18 @@ def check_shapes(shapes: Sequence[Sequence[int]], settings: Settings) -> None:
     _check(values, "values", _most_values(settings))
 
 
-def check_columns(columns: Columns, features: Iterable[Feature], settings: Settings) -> None:
-    """The tokens and floats that scoring would encode, a context's copies among them."""
-    _check(sum(_length(columns, f) for f in features if f.kind == "list"), "tokens", settings.max_tokens)
+def _tokens(columns: Columns, features: Iterable[Feature]) -> Iterator[tuple[int, int]]:
+    """For each bag that the request brings: its tokens and its rows."""
+    for f in features:
+        if (count := kinds()[f.kind].tokens) and f.name in columns:
+            yield count(columns[f.name]), len(columns[f.name])
 
 
-def _length(columns: Columns, feature: Feature) -> int:
-    return sum(map(len, filter(None, columns.get(feature.name, ()))))
+def check_columns(columns: Columns, features: Sequence[Feature], settings: Settings) -> None:
+    """The tokens and floats that scoring would parse, a context's copies among them."""
+    _check(sum(tokens for tokens, _ in _tokens(columns, features)), "tokens", settings.max_tokens)
+    floats = sum(f.width * len(columns[f.name]) for f in features if f.width and has_values(columns.get(f.name, ())))
+    _check(floats, "floats", settings.max_floats)
 
 
 def check_explainable(
@@ -53,5 +59,5 @@ def check_explainable(
 ) -> None:
     """To explain a candidate, `copies` rows are scored, and about half of them hold each of its values."""
     _check(size, "candidates to explain", settings.max_explained)
-    tokens = sum(_length(columns, f) * size // len(columns[f.name]) for f in features if f.kind == "list" and size)
+    tokens = sum(tokens * size // rows for tokens, rows in _tokens(columns, features))
     _check(tokens, "tokens to explain, counting the context's for each candidate", 2 * settings.max_tokens // copies)

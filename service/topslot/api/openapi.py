@@ -29,10 +29,12 @@ _PROBLEMS = {
 
 
 def example(manifest: Manifest, endpoint: str) -> dict[str, Any]:
-    """A request that works on this model."""
+    """A request that works on this model. It leaves to the tables what they hold."""
+    supplied = {name for table in manifest.encoder.tables for name in table.features}
 
     def values(context: bool, row: int) -> dict[str, Any]:
-        return {f.name: manifest.probe.columns[f.name][row] for f in manifest.encoder.features if f.context == context}
+        found = {f.name: manifest.probe.columns[f.name][row] for f in manifest.encoder.features if f.context == context}
+        return {name: value for name, value in found.items() if name not in supplied}
 
     candidates = [
         {"id": name, **({"bid": bid} if endpoint == "rank" else {}), "features": values(False, row)}
@@ -51,7 +53,8 @@ def _explanations_type(manifest: Manifest | None) -> Any:
         return msgspec.defstruct(title, [("id", ids), *keys])
 
     row, columns = table("Explanation", Id, float), table("ExplanationColumns", list[Id], list[float])
-    return msgspec.defstruct("ExplainResponse", [("model", str), ("scores", GenericAlias(list, row) | columns)])
+    keys: list[Any] = [("model", str), ("scores", GenericAlias(list, row) | columns), ("unknown", list[Id], [])]
+    return msgspec.defstruct("ExplainResponse", keys)
 
 
 def describe(document: dict[str, Any], manifest: Manifest | None, settings: Settings) -> dict[str, Any]:

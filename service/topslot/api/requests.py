@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 
 from topslot.auction import Pricing
 from topslot.errors import RequestError
+from topslot.features.kinds import kinds
 from topslot.features.schema import Feature
 from topslot.scorer import fill_in
 
@@ -31,15 +32,6 @@ Body = bytes | dict[str, Any]
 
 Id = str | int
 Money = Annotated[float, Meta(ge=0, le=1e300)]
-Category = str | int | float | bool | None
-VALUE_TYPES: dict[str, Any] = {
-    "categorical": Category,
-    "numeric": float | None,
-    "list": list[Category] | None,
-    "text": str | None,
-    "vector": list[float] | None,
-}
-
 # Each optional key and its type. Null is the same as leaving it out, as Go and Java clients send it.
 BID_KEYS: dict[str, Any] = {"bid_type": BidType, "multiplier": Money, "reserve": Money, "advertiser": Id}
 AUCTION_KEYS: dict[str, Any] = {
@@ -49,9 +41,6 @@ AUCTION_KEYS: dict[str, Any] = {
     "pricing": Pricing,
     "one_per_advertiser": bool,
 }
-
-ADVERTISER = Feature(name="advertiser", kind="categorical", optional=True)
-"""The auction reads this feature even where the model does not."""
 
 
 class Request(NamedTuple):
@@ -86,11 +75,11 @@ def _optional(keys: dict[str, Any]) -> list[tuple[str, Any, None]]:
 
 def _feature_struct(name: str, features: list[Feature], in_columns: bool) -> Any:
     """Its fields are numbered, since a feature's name need not be an identifier."""
-    kinds = [VALUE_TYPES[f.kind] for f in features]
-    kinds = [GenericAlias(list, kind) | None for kind in kinds] if in_columns else kinds
+    types = [kinds()[f.kind].json_type(f) for f in features]
+    types = [GenericAlias(list, kind) | None for kind in types] if in_columns else types
     keys = [
         (f"feature{index}", kind | UnsetType, field(default=UNSET, name=f.name))
-        for index, (f, kind) in enumerate(zip(features, kinds, strict=True))
+        for index, (f, kind) in enumerate(zip(features, types, strict=True))
     ]
     return _struct(name, keys, closed=False)
 
@@ -121,6 +110,15 @@ def request_types(features: list[Feature], max_candidates: int) -> dict[str, Any
     }
 
 
+def _distinct(ids: Sequence[Any]) -> set[str]:
+    """As text: 7 and "7" are one id, as they are in the events. Joining is a quick test that all are text."""
+    try:
+        "".join(ids)
+    except TypeError:
+        return set(map(str, ids))
+    return set(ids)
+
+
 def _all_given(column: Sequence[Any]) -> bool:
     """UNSET is false, so one quick pass settles most columns."""
     return all(column) or UNSET not in column
@@ -139,7 +137,7 @@ class RequestReader:
         """Raises msgspec's errors for a body of the wrong shape, and RequestError for the rest."""
         request = self.decode(data)
         ids = request.ids
-        if len(ids) > 1 and len(set(map(str, ids))) < len(ids):  # 7 and "7" are one id, as they are in the events
+        if len(ids) > 1 and len(_distinct(ids)) < len(ids):
             raise RequestError(f"candidate id {Counter(map(str, ids)).most_common(1)[0][0]!r} is repeated")
         return request
 

@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from topslot.api.requests import Id
 from topslot.auction import Reason
-from topslot.types import Floats
+from topslot.types import Bools, Floats
 
 _OUTCOMES = ("pcvr", "expected_grade", "expected_value")
 
@@ -32,6 +32,7 @@ class ScoreColumns(Struct, gc=False):
 class ScoreResponse(Struct, gc=False):
     model: str
     scores: list[Score] | ScoreColumns
+    unknown: list[Id] | UnsetType = UNSET
 
 
 class Ranked(Struct, gc=False):
@@ -58,6 +59,7 @@ class RankResponse(Struct, gc=False):
     ranked: list[Ranked]
     dropped: list[Dropped]
     randomized: bool | UnsetType = UNSET
+    unknown: list[Id] | UnsetType = UNSET
 
 
 class Explanations(Struct):
@@ -65,6 +67,7 @@ class Explanations(Struct):
 
     model: str
     scores: list[dict[str, Any]] | dict[str, Any]
+    unknown: list[Id] | UnsetType = UNSET
 
 
 class Problem(Struct):
@@ -97,14 +100,21 @@ class Decided(NamedTuple):
     """Only /rank makes one."""
     scores: Sequence[float] = ()
     """What the auction ranked each candidate by."""
+    unknown: Bools | None = None
+    """Which candidates have a key that is in no table, and no features of their own. None if there are no tables."""
+
+
+def unknown_ids(ids: Sequence[Id], unknown: Bools | None) -> list[Id] | UnsetType:
+    return UNSET if unknown is None else [ids[i] for i in unknown.nonzero()[0].tolist()] or UNSET
 
 
 def score_response(decided: Decided) -> ScoreResponse:
     lists = {name: values.tolist() for name, values in decided.outputs.items()}
+    unknown = unknown_ids(decided.ids, decided.unknown)
     if decided.in_rows:
         outcomes = [lists.get(name, repeat(UNSET)) for name in _OUTCOMES]
-        return ScoreResponse(decided.model, list(map(Score, decided.ids, lists["pctr"], *outcomes)))
-    return ScoreResponse(decided.model, ScoreColumns(decided.ids, **lists))  # type: ignore[arg-type]
+        return ScoreResponse(decided.model, list(map(Score, decided.ids, lists["pctr"], *outcomes)), unknown)
+    return ScoreResponse(decided.model, ScoreColumns(decided.ids, **lists), unknown)  # type: ignore[arg-type]
 
 
 def rank_response(decided: Decided) -> RankResponse:
@@ -117,4 +127,6 @@ def rank_response(decided: Decided) -> RankResponse:
         for winner, value in zip(ranked, values, strict=False):
             setattr(winner, name, value)
     dropped = [Dropped(ids[i], reason) for reason, losers in page.dropped.items() for i in losers]
-    return RankResponse(decided.model, decided.request_id, ranked, dropped, page.randomized)
+    return RankResponse(
+        decided.model, decided.request_id, ranked, dropped, page.randomized, unknown_ids(ids, decided.unknown)
+    )

@@ -12,24 +12,34 @@ from functools import reduce
 from itertools import repeat
 from operator import is_not
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from topslot.features.kinds import kinds
-from topslot.features.matches import overlap, similarity
+from topslot.features.numbers import NumberSide
 from topslot.features.parsed import Parsed
-from topslot.features.scaling import Projection, Scaler
+from topslot.features.scaling import Projection
 from topslot.features.schema import SIDES, Field, Schema
-from topslot.features.tables import ABSENT, StoredTable
+from topslot.features.tables import ABSENT, StoredTable, TableRows
 from topslot.features.text import mixed, pair_keys, salt_of
 from topslot.features.vocabulary import Vocabulary, map_array
-from topslot.types import Arrays, Bools, Floats, Ints, Keys
+from topslot.types import Arrays, Bools, Ints, Keys
 
 VOCABULARY = "vocabulary.npy"
 
 Columns = Mapping[str, Any]
 """A sequence of raw values for each feature."""
+
+
+class Supplied(NamedTuple):
+    """What the tables had for some rows."""
+
+    unknown: dict[str, Bools]
+    """For each table, which rows have a key that it lacks and none of its features."""
+    precomputed: Arrays
+    """What the encoder would make of the features that came from a table alone."""
 
 
 class Encoder:
@@ -45,20 +55,26 @@ class Encoder:
         self.schema, self.vocabulary, self.projections, self.tables = schema, vocabulary, projections or {}, tables
         fields = schema.fields
         self._kinds = [(kind.parse, features) for name, kind in kinds().items() if (features := schema.select(name))]
-        self._supplied = {name for table in schema.tables for name in table.features}
-        self._fields, self._hashed = fields, [field.name for field in fields if len(field.features) == 1]
-        self._salts = np.array([salt_of(name)[0] for name in self._hashed], np.uint64)
-        self._fallbacks = np.arange(len(fields)) + schema.embedded
+        self.supplied = {name for table in schema.tables for name in table.features}
+        self._fields = {field.name: field for field in fields}
+        self._salts = {field.name: salt_of(field.name)[0] for field in fields if len(field.features) == 1}
+        self._fallbacks = {field.name: schema.embedded + index for index, field in enumerate(fields)}
+        self._in_context = {f.name for f in schema.features if f.context}
         self._bags = [field.name for field in fields if field.bag]
-        widths = {side: sum(not f.bag and f.context == context for f in fields) for side, context in SIDES.items()}
-        self._id_widths = [(f"{side}_ids", width) for side, width in widths.items() if width]
-        self._sides = [
-            _NumberSide(self, side) for side in SIDES if any(n.context == SIDES[side] for n in schema.numbers)
-        ]
+        ids = {side: [f.name for f in fields if not f.bag and f.context == SIDES[side]] for side in SIDES}
+        self._id_columns = {f"{side}_ids": names for side, names in ids.items() if names}
+        with_numbers = {number.context for number in schema.numbers}
+        self._sides = [NumberSide(schema, self.projections, side) for side in SIDES if SIDES[side] in with_numbers]
 
     def encode(self, columns: Columns) -> Arrays:
         """The graph's inputs. Columns of one side must be equally long; for no rows, give no columns."""
-        return self.assemble(self.complete(columns)) if columns else {}
+        return self.encode_requests(columns)[0] if columns else {}
+
+    def encode_requests(self, columns: Columns, pairing: Ints | None = None) -> tuple[Arrays, dict[str, Bools]]:
+        """The same, and `Supplied.unknown`. Where there are several contexts, `pairing` says each candidate's."""
+        parsed = self.parse(columns)
+        supplied = self.fill_from_tables(parsed, lambda name: len(columns[name]), pairing)
+        return self.assemble(parsed, supplied.precomputed, pairing), supplied.unknown
 
     def complete(self, columns: Columns) -> dict[str, Parsed]:
         """Every feature's parsed values, with the tables' filled in."""
@@ -72,66 +88,88 @@ class Encoder:
         """Features that a table can supply are left out if no row has a value of its own."""
         parsed: dict[str, Parsed] = {}
         for parse, features in self._kinds:
-            if self._supplied:
-                features = [f for f in features if f.name not in self._supplied or _has_values(columns[f.name])]
+            if self.supplied:
+                features = [f for f in features if f.name not in self.supplied or has_values(columns.get(f.name, ()))]
             if features:
                 names = [f.name for f in features]
                 parsed.update(zip(names, parse(features, [columns[name] for name in names]), strict=True))
         return parsed
 
-    def fill_from_tables(self, parsed: dict[str, Parsed], rows_wanted: Callable[[str], int]) -> dict[str, Bools]:
+    def fill_from_tables(
+        self, parsed: dict[str, Parsed], rows_wanted: Callable[[str], int], pairing: Ints | None = None
+    ) -> Supplied:
         """Give each row its tables' value wherever it has none of its own.
 
-        Returns, for each table, which rows have a key that it lacks and none of its features.
+        `rows_wanted` is asked only about a candidate's feature whose table has its key in the context.
         """
-        unknown = {}
+        found = Supplied({}, {})
         for table, stored in zip(self.schema.tables, self.tables, strict=False):
             rows = stored.rows_of(parsed[table.key].values)
-            unknown[table.name] = rows == ABSENT
-            for name in table.features:
-                size = rows_wanted(name)
-                found = stored.take(name, rows if len(rows) == size else rows.repeat(size))
+            unknown = rows == ABSENT
+            for name, column, encoded in stored.take(rows):
+                if name in table.extras:
+                    continue
+                if table.key in self._in_context and name not in self._in_context and rows_wanted(name) != len(rows):
+                    column, encoded = (
+                        column.take(np.zeros(rows_wanted(name), int) if pairing is None else pairing),
+                        None,
+                    )
                 if name in parsed:
-                    unknown[table.name] = unknown[table.name] & parsed[name].missing()
-                    found = parsed[name].filled_from(found)
-                parsed[name] = found
-        return unknown
+                    unknown = unknown & parsed[name].missing() if parsed[name].rows == len(rows) else unknown
+                    column = parsed[name].filled_from(column)
+                elif encoded is not None:
+                    found.precomputed[name] = encoded
+                parsed[name] = column
+            found.unknown[table.name] = unknown
+        return found
 
-    def assemble(self, parsed: Mapping[str, Parsed]) -> Arrays:
+    def assemble(
+        self, parsed: Mapping[str, Parsed], precomputed: Arrays | None = None, pairing: Ints | None = None
+    ) -> Arrays:
         """The graph's inputs, from every feature's parsed values."""
-        inputs: Arrays = {side.name: side(parsed) for side in self._sides}
-        if not self._fields:
-            return inputs
-        keys = self.keys(parsed)
-        counts = list(map(len, keys))
-        rows = self.vocabulary.lookup(np.concatenate(keys), self._fallbacks.repeat(counts))
-        field = start = 0
-        for name in self._bags:
+        ready = dict(precomputed or {})
+        inputs: Arrays = {side.name: side(parsed, ready, pairing) for side in self._sides}
+        if wanted := [name for name in self._fields if name not in ready]:
+            keys = self._keys_of([self._fields[name] for name in wanted], parsed, pairing)
+            counts, start = list(map(len, keys)), 0
+            fallbacks = np.array([self._fallbacks[name] for name in wanted])
+            rows = self.vocabulary.lookup(np.concatenate(keys), fallbacks.repeat(counts))
+            for name, count in zip(wanted, counts, strict=True):
+                ready[name] = rows[start : (start := start + count)]
+        for index, name in enumerate(self._bags):
             sizes = parsed[name].sizes
             assert sizes is not None
-            inputs.update(list_inputs(field, rows[start : (start := start + counts[field])], sizes))
-            field += 1
-        for name, width in self._id_widths:
-            inputs[name] = rows[start : (start := start + width * counts[field])].reshape(width, -1).T.copy()
-            field += width
+            inputs.update(list_inputs(index, np.ascontiguousarray(ready[name], np.int64), sizes))
+        for name, columns in self._id_columns.items():
+            inputs[name] = np.array([ready[column] for column in columns], np.int64).T.copy()
         return inputs
 
     def keys(self, parsed: Mapping[str, Parsed]) -> list[Keys]:
         """Each field's keys in the vocabulary. A feature's name salts them, which keeps the features apart."""
-        hashes = [parsed[name].values for name in self._hashed]
-        keys, start = mixed(np.concatenate(hashes), self._salts.repeat(list(map(len, hashes)))), 0
-        own = {name: keys[start : (start := start + len(h))] for name, h in zip(self._hashed, hashes, strict=True)}
-        return [_combined(field, own) for field in self._fields]
+        return self._keys_of(list(self._fields.values()), parsed)
 
-    def coverage(self, columns: Columns) -> dict[str, tuple[int, int, int]]:
-        """For each feature: how many values there are, how many are missing, and how many are unseen."""
-        parsed = self.complete(columns)
-        found = {name: (len(column.values), int(column.missing().sum()), 0) for name, column in parsed.items()}
-        for name, salt in zip(self._hashed, self._salts, strict=True):
-            hashes = parsed[name].values
-            unseen = self.vocabulary.lookup(mixed(hashes[hashes != 0], salt), -1) < 0
-            found[name] = (*found[name][:2], int(unseen.sum()))
-        return found
+    def _keys_of(self, fields: list[Field], parsed: Mapping[str, Parsed], pairing: Ints | None = None) -> list[Keys]:
+        hashes = {name: parsed[name].values for field in fields for name in field.features}
+        salts = np.array([self._salts[name] for name in hashes]).repeat(list(map(len, hashes.values())))
+        keys, start = mixed(np.concatenate(list(hashes.values())), salts), 0
+        own = {name: keys[start : (start := start + len(values))] for name, values in hashes.items()}
+
+        def combined(field: Field) -> Keys:
+            spread = set() if pairing is None or field.context else self._in_context
+            return reduce(pair_keys, [own[name][pairing] if name in spread else own[name] for name in field.features])
+
+        return [own[field.features[0]] if len(field.features) == 1 else combined(field) for field in fields]
+
+    def store(self, rows: TableRows) -> StoredTable:
+        """A table for this encoder, with all that depends on one of its rows alone worked out."""
+        return StoredTable.build(rows, self._precompute)
+
+    def _precompute(self, name: str, values: NDArray[Any]) -> NDArray[Any] | None:
+        if name in self._salts:
+            return self.vocabulary.lookup(mixed(values, np.array([self._salts[name]])), self._fallbacks[name]).astype(
+                np.int32
+            )
+        return self.projections[name](values).T.astype(np.float32) if name in self.projections else None
 
     def save(self, folder: Path) -> None:
         self.vocabulary.save(folder / VOCABULARY)
@@ -148,43 +186,11 @@ class Encoder:
             for number, feature in enumerate(schema.features)
             if feature.form == "vector"
         }
-        bags = {feature.name for feature in schema.features if feature.form == "bag"}
-        tables = [StoredTable.load(folder, number, table, bags) for number, table in enumerate(schema.tables)]
+        tables = [StoredTable.load(folder, number, table) for number, table in enumerate(schema.tables)]
         return cls(schema, Vocabulary.load(folder / VOCABULARY), projections, tables)
 
 
-class _NumberSide:
-    """Makes one side's matrix of numbers, in the order of `Schema.numbers`."""
-
-    def __init__(self, encoder: Encoder, side: str) -> None:
-        schema, context = encoder.schema, SIDES[side]
-        self.name, self._projections = f"{side}_numbers", encoder.projections
-        self._scaler = Scaler(numeric) if (numeric := schema.of_form("number", context)) else None
-        self._vectors = [f.name for f in schema.of_form("vector", context)]
-        self._matches = [m for m in schema.matches if schema.is_context(m) == context and schema.match_width(m)]
-
-    def __call__(self, parsed: Mapping[str, Parsed]) -> Floats:
-        blocks = [self._scaler([parsed[name].values for name in self._scaler.names])] if self._scaler else []
-        blocks += [self._projections[name](parsed[name].values) for name in self._vectors]
-        blocks += [compare(match, parsed, self._projections) for match in self._matches]
-        return (blocks[0] if len(blocks) == 1 else np.concatenate(blocks)).T.astype(np.float32, order="C")
-
-
-def compare(match: tuple[str, str], parsed: Mapping[str, Parsed], projections: Mapping[str, Projection]) -> Floats:
-    """A match's numbers, as [column, row]."""
-    first, second = match
-    if first not in projections:
-        return overlap(parsed[first], parsed[second])
-    typical_lengths = float(projections[first].length[0] * projections[second].length[0])
-    return similarity(parsed[first].values, parsed[second].values, typical_lengths)
-
-
-def _combined(field: Field, keys: Mapping[str, Keys]) -> Keys:
-    names = field.features
-    return keys[names[0]] if len(names) == 1 else reduce(pair_keys, map(keys.__getitem__, names))
-
-
-def _has_values(column: Any) -> bool:
+def has_values(column: Any) -> bool:
     return any(map(is_not, column, repeat(None)))
 
 

@@ -43,15 +43,19 @@ class Parsed(NamedTuple):
         """These rows, in this order. `ends` is the running sum of `sizes`, for a caller that keeps it."""
         if self.sizes is None:
             return Parsed(self.values.take(rows, axis=0))
-        sizes = self.sizes.take(rows)
-        shifts = (self.sizes.cumsum() if ends is None else ends).take(rows) - sizes.cumsum()
-        tokens = shifts.repeat(sizes)
-        tokens += np.arange(len(tokens))
-        return Parsed(self.values.take(tokens), sizes)
+        sizes, ends = self.sizes.take(rows), self.sizes.cumsum() if ends is None else ends
+        return Parsed(self.values.take(token_places(ends.take(rows), sizes)), sizes)
 
     def filled_from(self, other: "Parsed") -> "Parsed":
         """With `other`'s value in each row where this one's is missing."""
         return concatenate([self, other]).take(np.arange(self.rows) + self.rows * self.missing())
+
+
+def token_places(ends: Ints, sizes: Ints) -> Ints:
+    """The index of every token of some bags, given where each bag ends."""
+    places: Ints = (ends - sizes.cumsum()).repeat(sizes)
+    places += np.arange(len(places))
+    return places
 
 
 def concatenate(parts: Sequence[Parsed]) -> Parsed:

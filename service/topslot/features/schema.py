@@ -52,6 +52,12 @@ class TableSchema(Record):
     name: str
     key: str
     features: list[str]
+    extras: list[str] = []
+    """Columns of ids that it keeps although the model does not read them."""
+
+    @property
+    def columns(self) -> list[str]:
+        return self.features + self.extras
 
 
 class Field(NamedTuple):
@@ -97,6 +103,11 @@ class Schema(Record):
 
     def is_context(self, names: tuple[str, ...]) -> bool:
         return all(self.feature(name).context for name in names)
+
+    @property
+    def candidate_tables(self) -> list[TableSchema]:
+        """Those whose key each candidate has its own of."""
+        return [table for table in self.tables if not self.feature(table.key).context]
 
     @property
     def fields(self) -> list[Field]:

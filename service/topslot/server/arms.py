@@ -8,7 +8,8 @@ from msgspec import defstruct, field
 
 from topslot.api.engine import Engine
 from topslot.api.inference import MODEL
-from topslot.api.requests import Body, Category
+from topslot.api.requests import Body
+from topslot.features.kinds.categorical import Category
 from topslot.features.text import text_of
 from topslot.server.refusals import Refusal
 from topslot.versions.split import UNITS, Assignment, Split

@@ -7,7 +7,7 @@ import asyncio
 
 from topslot.api.engine import Arranged, Engine, Scored
 
-SMALL_BODY_BYTES = 4096
+SMALL_BODY_BYTES = 16 << 10  # a larger request gains little, and would delay the others
 _MOST_REQUESTS = 32
 
 

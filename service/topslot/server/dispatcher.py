@@ -6,6 +6,8 @@ So every transport has the same limits, split, batching, metrics, shadow and dec
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from topslot.api.engine import ENDPOINTS, Engine
 from topslot.api.inference import as_request
 from topslot.api.requests import Body
@@ -43,7 +45,8 @@ class Dispatcher:
         engine, assignment = (chosen, None) if chosen else arms.assign(body)
         try:
             arranged = engine.arrange(endpoint, body)
-            scored = await self._batcher.score(engine, arranged) if size <= SMALL_BODY_BYTES else engine.score(arranged)
+            is_small = size <= SMALL_BODY_BYTES and engine.can_join_a_batch(arranged.request)
+            scored = await self._batcher.score(engine, arranged) if is_small else engine.score(arranged)
             decided = engine.decide(endpoint, scored)
         except Exception as error:
             refusal = refusal_for(error)
@@ -52,6 +55,9 @@ class Dispatcher:
         now = perf_counter()
         metrics.histograms["version_seconds", engine.version].observe(now - started)
         metrics.histograms["candidates", endpoint].observe(len(decided.ids))
+        for table, unknown in scored.unknown.items():
+            metrics.counts["table_keys", table] += len(unknown)
+            metrics.counts["table_keys_unknown", table] += int(np.count_nonzero(unknown))
         if now > self._sampler.due and decided.ids:
             self._sampler.sample(engine, scored)
         if self._shadow and engine is arms.current:

@@ -23,6 +23,7 @@ from topslot.types import Floats
 from topslot.versions.manifest import Manifest
 
 _STALE_SECONDS = 5
+_HALF_LIFE_SECONDS = 120  # shorter shows a shift sooner, and makes the mean noisier
 
 COUNTERS = {
     "requests": ("Answers given", ["endpoint", "status"]),
@@ -35,6 +36,9 @@ COUNTERS = {
     "feature_values": ("Feature values in sampled requests", ["feature"]),
     "feature_missing": ("Those that were missing", ["feature"]),
     "feature_unseen": ("Those that training never saw", ["feature"]),
+    "feature_out_of_range": ("Numbers outside the range that training saw", ["feature"]),
+    "table_keys": ("Keys that were looked up in a table", ["table"]),
+    "table_keys_unknown": ("Those that it lacks, where the request brought none of its features", ["table"]),
     "shadow_requests": ("Requests chosen for the shadow version", ["result"]),
     "decisions": ("Records for the decision log", ["result"]),
 }
@@ -49,6 +53,7 @@ HISTOGRAMS: dict[str, tuple[str, list[str], list[float]]] = {
     "version_pctr": ("The same for each version", ["version"], _PROBABILITIES),
     "shadow_pctr_ratio": ("The shadow version's pctr over the current version's", [], _RATIOS),
 }
+MEANS = {"feature_shift": ("A number's recent mean, in standard deviations from its mean in training", ["feature"])}
 
 Series = tuple[str, ...]
 """A metric's name, then its labels' values."""
@@ -68,6 +73,17 @@ class Histogram:
         self.cells = np.add(self.cells, [*counts.tolist(), float(values.sum())]).tolist()
 
 
+class RecentMean:
+    """Older values count for less, and for half after _HALF_LIFE_SECONDS."""
+
+    def __init__(self) -> None:
+        self.cells, self._updated = [0.0, 0.0], time.monotonic()  # the weighted sum, and the weight
+
+    def add(self, total: float, count: int) -> None:
+        kept = 0.5 ** (((now := time.monotonic()) - self._updated) / _HALF_LIFE_SECONDS)
+        self.cells, self._updated = [kept * self.cells[0] + total, kept * self.cells[1] + count], now
+
+
 class _Histograms(dict[Series, Histogram]):
     def __missing__(self, series: Series) -> Histogram:
         return self.setdefault(series, Histogram(HISTOGRAMS[series[0]][2]))
@@ -80,17 +96,18 @@ class Metrics(Collector):
         self._folder = folder
         self._file = folder / f"{os.getpid()}-{time.monotonic_ns()}.json"
         self.histograms = _Histograms()
+        self.means: defaultdict[Series, RecentMean] = defaultdict(RecentMean)
         self.counts: defaultdict[Series, float] = defaultdict(int)
         self.counts.update({(name,): 0 for name, (_, labels) in COUNTERS.items() if not labels})
         self.serving: list[Manifest] = []
 
     def publish(self) -> None:
         cells = [(series, [count]) for series, count in self.counts.copy().items()]
-        histograms = [(series, histogram.cells) for series, histogram in self.histograms.copy().items()]
-        models = [(manifest.version, manifest.method, manifest.created.timestamp()) for manifest in self.serving]
+        others = [(series, one.cells) for kind in (self.histograms, self.means) for series, one in kind.copy().items()]
+        models = [(manifest.version, manifest.method, manifest.trained.timestamp()) for manifest in self.serving]
         self._folder.mkdir(0o700, parents=True, exist_ok=True)  # systemd clears /dev/shm when a user logs out
         pending = self._file.with_suffix(".pending")
-        pending.write_bytes(msgspec.json.encode([time.time(), models, [*cells, *histograms]]))
+        pending.write_bytes(msgspec.json.encode([time.time(), models, [*cells, *others]]))
         pending.replace(self._file)
 
     def render(self) -> bytes:
@@ -101,10 +118,12 @@ class Metrics(Collector):
         workers: defaultdict[tuple[str, str, float], int] = defaultdict(int)
         for file in self._folder.glob("*.json"):
             published, models, entries = msgspec.json.decode(file.read_bytes())
-            for model in models if time.time() - published < _STALE_SECONDS else []:
+            is_alive = time.time() - published < _STALE_SECONDS
+            for model in models if is_alive else []:
                 workers[tuple(model)] += 1
             for (name, *labels), cells in entries:
-                totals[name][tuple(labels)] = np.add(totals[name].get(tuple(labels), 0), cells)
+                if is_alive or name not in MEANS:
+                    totals[name][tuple(labels)] = np.add(totals[name].get(tuple(labels), 0), cells)
         for name, (meaning, labels) in COUNTERS.items():
             counter = CounterMetricFamily(f"topslot_{name}", meaning, labels=labels)
             for values, cells in sorted(totals[name].items()):
@@ -116,8 +135,13 @@ class Metrics(Collector):
                 limits = [*(str(float(bound)) for bound in bounds), "+Inf"]
                 histogram.add_metric(values, list(zip(limits, cells[:-1].cumsum(), strict=True)), cells[-1])
             yield histogram
+        for name, (meaning, labels) in MEANS.items():
+            gauge = GaugeMetricFamily(f"topslot_{name}", meaning, labels=labels)
+            for values, (total, weight) in sorted(totals[name].items()):
+                gauge.add_metric(values, total / weight if weight else 0)
+            yield gauge
         serving = GaugeMetricFamily("topslot_model_workers", "Workers on a version", labels=["version", "method"])
-        age = GaugeMetricFamily("topslot_model_age_seconds", "Since a served version was made", labels=["version"])
+        age = GaugeMetricFamily("topslot_model_age_seconds", "Since a served version was trained", labels=["version"])
         for (version, method, created), count in workers.items():
             serving.add_metric([version, method], count)
             age.add_metric([version], time.time() - created)

@@ -19,8 +19,10 @@ class Sampler:
         started, metrics = perf_counter(), self._metrics
         for series in (("pctr",), ("version_pctr", engine.version)):
             metrics.histograms[series].observe_all(scored.outputs["pctr"])
-        for feature, counts in engine.scorer.encoder.coverage(scored.columns).items():
-            for name, count in zip(("feature_values", "feature_missing", "feature_unseen"), counts, strict=True):
-                metrics.counts[name, feature] += count
+        for feature, drift in engine.drift(scored.columns):
+            for name in ("values", "missing", "unseen", "out_of_range"):
+                metrics.counts[f"feature_{name}", feature] += getattr(drift, name) or 0
+            if drift.out_of_range is not None:
+                metrics.means["feature_shift", feature].add(drift.shift, drift.values - drift.missing)
         earliest = started - _BURST_SECONDS / TIME_SHARE
         self.due = max(self.due, earliest) + (perf_counter() - started) / TIME_SHARE

@@ -52,6 +52,11 @@ class Manifest(Record):
     probe: Probe
     checksums: dict[str, str] = {}
 
+    @property
+    def trained(self) -> datetime:
+        """When its weights were made. A refresh keeps those of an older version."""
+        return datetime.fromisoformat(self.training["trained"]) if "trained" in self.training else self.created
+
     def summary(self) -> dict[str, Any]:
         """What /model and `topslot models list` show."""
         shown = {"version", "created", "method", "conversion_method", "outputs", "curve", "metrics", "training"}

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from topslot.errors import ConfigError
-from topslot.features.schema import Feature
+from topslot.features.schema import Schema
 
 _HASH_BYTES = 6  # 48 bits stay exact in any JSON reader, and two of a million units rarely collide
 UNITS = 1 << 8 * _HASH_BYTES
@@ -44,10 +44,12 @@ class Assignment(Split, frozen=True, kw_only=True):
     """Its arm: true for `version`, false for `control`."""
 
 
-def unit_key(by: str, features: list[Feature]) -> str:
+def unit_key(by: str, schemas: list[Schema]) -> str:
     """The key of a request that `--by` names. A misspelt one would split by request, and nobody would notice."""
+    supplied = {name for schema in schemas for table in schema.tables for name in table.features}
+    features = [f for schema in schemas for f in schema.features if f.name not in supplied]
     shared = [f for f in features if f.context] or features
-    choices = sorted({f.name for f in shared if f.kind not in ("list", "vector")})
+    choices = sorted({f.name for f in shared if f.kind != "list" and f.form != "vector"})
     if by in choices:
         return by
     if by.startswith("context.") and (key := by.removeprefix("context.")):

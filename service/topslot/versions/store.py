@@ -85,9 +85,14 @@ class ModelStore:
             folder.rename(self.root / version)
             _sync(self.root)
 
-    def promote(self, version: str) -> None:
+    def promote(self, version: str, replacing: str | None = None) -> None:
+        """With `replacing`, only if that version is still the current one."""
         with self._locked():
             self.folder(version)
+            if replacing and self.current() != replacing:
+                raise VersionError(
+                    f"{self.current()} was promoted while {version} was being made from {replacing}: run again"
+                )
             self._point([version, *(name for name in self.history() if name != version)])
 
     def previous(self) -> str:

@@ -10,6 +10,7 @@ from topslot_training.cli.experiment import experiment
 from topslot_training.cli.explain import explain
 from topslot_training.cli.inspect import inspect
 from topslot_training.cli.predict import predict
+from topslot_training.cli.refresh import refresh
 from topslot_training.cli.simulate import demo, simulate
 from topslot_training.cli.train import train
 
@@ -18,6 +19,7 @@ VERBS = [
     simulate,
     inspect,
     train,
+    refresh,
     predict,
     explain,
     evaluate,

@@ -7,13 +7,15 @@ import polars as pl
 
 from topslot.errors import ConfigError, LogError
 from topslot.features.schema import Feature, TableSchema
-from topslot.features.tables import StoredTable
+from topslot.features.tables import ADVERTISER, TableRows
 from topslot_training import config
 from topslot_training.data.features import FeatureReader
 from topslot_training.data.kinds import categorical
 from topslot_training.data.parsed import all_missing, feature_column, is_missing, to_parsed
 from topslot_training.data.reading.cells import BatchReader, Findings, numbered_batches
 from topslot_training.data.reading.files import find_files
+
+_ADVERTISER = Feature(name=ADVERTISER, kind="categorical")
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,15 @@ class Table:
             rows = rows.with_columns(theirs if wanted.all() else theirs.zip_with(wanted, rows[name]))
         return rows, places.null_count()
 
-    def stored(self, features: Sequence[Feature]) -> StoredTable:
+    def latest(self, features: Sequence[Feature]) -> TableRows:
         """The latest row of each key. `features` are the model's, which know their vectors' widths."""
-        latest, by_name = self.rows.unique("key", keep="last", maintain_order=True), {f.name: f for f in features}
+        latest = self.rows.unique("key", keep="last", maintain_order=True) if "time" in self.rows else self.rows
+        by_name = {f.name: f for f in [_ADVERTISER, *features]}
         columns = {
             name: to_parsed(by_name[name], pl.concat([all_missing(by_name[name], 1), latest[feature_column(name)]]))
-            for name in self.schema.features
+            for name in self.schema.columns
         }
-        return StoredTable.build(latest["key"].to_numpy(), columns)
+        return TableRows(latest["key"].to_numpy(), columns)
 
 
 def read_table(
@@ -62,9 +65,10 @@ def read_table(
     files = find_files(source.path, reading)
     supplied = [f for f in features if f.name != source.key and any(f.name in file.columns for file in files)]
     _check(name, source, supplied, features)
-    parts = []
+    is_extra = all(ADVERTISER in file.columns for file in files) and all(f.name != ADVERTISER for f in features)
+    kept, parts = supplied + [_ADVERTISER] * is_extra, []
     for file in files:
-        names = [source.key, *filter(None, [source.time]), *(f.name for f in supplied)]
+        names = [source.key, *filter(None, [source.time]), *(f.name for f in kept)]
         for batch, numbers in numbered_batches(file, names):
             reader = BatchReader(file, batch, findings, respell)
             reader.refuse_rounded_ids(source.key)
@@ -72,7 +76,7 @@ def read_table(
             rows = {"key": categorical.parse(text), "spelled": text} | (
                 {"time": reader.time(source.time)} if source.time else {}
             )
-            rows |= feature_reader.read_all(reader, supplied, names, len(batch))
+            rows |= feature_reader.read_all(reader, kept, names, len(batch))
             parts.append(reader.settle(pl.DataFrame(rows), numbers, reading.skip_bad_rows))
     table = pl.concat(parts, rechunk=True)
     if not len(table):
@@ -86,7 +90,7 @@ def read_table(
                 " ;", ";"
             )
         )
-    schema = TableSchema(name=name, key=source.key, features=[f.name for f in supplied])
+    schema = TableSchema(name=name, key=source.key, features=[f.name for f in supplied], extras=[ADVERTISER] * is_extra)
     return Table(schema, table.drop("spelled").sort("time" if source.time else "key"))
 
 

@@ -6,8 +6,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from topslot.features.encoder import compare
-from topslot.features.matches import overlap
+from topslot.features.matches import compare, overlap
 from topslot.features.scaling import Projection
 from topslot.features.schema import Schema
 from topslot_training.data.parsed import parsed_features

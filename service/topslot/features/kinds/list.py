@@ -22,4 +22,8 @@ def parse(features: Sequence[Feature], columns: Sequence[Any]) -> list[Parsed]:
     ]
 
 
-KIND = FeatureKind("bag", lambda _: list[categorical.Category] | None, parse)
+def _tokens(column: Any) -> int:
+    return sum(map(len, filter(None, column)))
+
+
+KIND = FeatureKind("bag", lambda _: list[categorical.Category] | None, parse, _tokens)

@@ -17,6 +17,8 @@ from topslot.features.parsed import Parsed
 from topslot.features.schema import Feature
 from topslot.features.text import SEPARATOR, join, polynomial_hashes
 
+_BYTES_A_TOKEN = 4  # words are longer, but Chinese gives two tokens for every three bytes
+
 # Stored versions hold the hashes of words, so these rules are part of their format.
 _APOSTROPHES = "'\u2019\u02bc`"  # dropped, so that "men's" is "mens"
 _UNSPACED = re.compile(  # Thai and Lao, kana, and Han characters
@@ -64,4 +66,8 @@ def parse(features: Sequence[Feature], columns: Sequence[Any]) -> list[Parsed]:
     return [words(join(column)) for column in columns]
 
 
-KIND = FeatureKind("bag", lambda _: categorical.Category, parse)
+def _tokens(column: Any) -> int:
+    return len(join(column).encode(errors="surrogatepass")) // _BYTES_A_TOKEN
+
+
+KIND = FeatureKind("bag", lambda _: categorical.Category, parse, _tokens)

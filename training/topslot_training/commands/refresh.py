@@ -1,0 +1,128 @@
+"""`topslot refresh`: a new version with the same weights and newer table rows. It needs no torch."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+from topslot.errors import ConfigError, LogError
+from topslot.features.encoder import Encoder
+from topslot.features.parsed import Parsed
+from topslot.features.schema import Feature, TableSchema
+from topslot.features.tables import ABSENT, StoredTable, TableRows
+from topslot.scorer import Scorer
+from topslot.types import Bools
+from topslot.versions.manifest import Probe, checksum, write_manifest
+from topslot.versions.store import ModelStore
+from topslot_training.data.features import FeatureReader
+from topslot_training.data.reading.cells import Findings
+from topslot_training.data.reading.files import find_files
+from topslot_training.data.scoring import config_of
+from topslot_training.data.tables import read_table
+from topslot_training.runtime.progress import say
+
+_FEWEST_COMPARED = 20  # with fewer changed rows, most of them losing a value may be intended
+
+
+@dataclass(frozen=True)
+class Refreshed:
+    """What `refresh` made."""
+
+    version: str
+    promoted: bool
+    tables: dict[str, dict[str, int]]
+    """For each table, the keys that were `added` and `replaced`, and its `rows` now."""
+    reasons: list[str]
+    """What spoke against promoting it."""
+
+    def __str__(self) -> str:
+        lines = [
+            f"{name}: {n['added']:,} added, {n['replaced']:,} replaced, {n['rows']:,} rows"
+            for name, n in self.tables.items()
+        ]
+        status = "is now current" if self.promoted else "is kept, but not promoted"
+        return "\n".join([*lines, *self.reasons, f"{self.version} {status}"])
+
+
+def refresh(
+    models: str | Path, tables: Mapping[str, str | Path], *, promote: bool = True, skip_bad_rows: bool = False
+) -> Refreshed:
+    """`tables` gives a file for each table to update. Its rows replace those with the same key, and the others stay."""
+    store, scorer = ModelStore(models), Scorer.load(models)
+    old = scorer.encoder
+    names = [table.name for table in old.schema.tables]
+    if strange := [name for name in tables if name not in names]:
+        raise ConfigError(f"version {scorer.version} has no table `{strange[0]}`: it has {', '.join(names) or 'none'}")
+    stored, counts, reasons = list(old.tables), {}, list[str]()
+    for name, path in tables.items():
+        index = names.index(name)
+        newer = _read(scorer, old.schema.tables[index], str(path), skip_bad_rows)
+        reasons += _spoiled_features(old, stored[index], newer)
+        replaced = int(np.count_nonzero(stored[index].rows_of(newer.keys) != ABSENT))
+        merged = stored[index].content().updated_with(newer)
+        counts[name] = {"added": len(newer.keys) - replaced, "replaced": replaced, "rows": len(merged.keys)}
+        del newer  # a large table is held twice as it is
+        stored[index] = old.store(merged)
+    with store.draft() as (version, folder):
+        _write(
+            folder, store.folder(scorer.version), scorer, Encoder(old.schema, old.vocabulary, old.projections, stored)
+        )
+    if promoted := promote and not reasons:
+        store.promote(version, replacing=scorer.version)
+    return Refreshed(version, promoted, counts, reasons)
+
+
+def _read(scorer: Scorer, schema: TableSchema, path: str, skip_bad_rows: bool) -> TableRows:
+    """As training read the table, though a file of the latest rows need not have its time column."""
+    config = config_of(scorer).changed("reading", skip_bad_rows=skip_bad_rows)
+    source, files = config.tables[schema.name], find_files(path, config.reading)
+    for file in files:
+        if lacking := [name for name in [schema.key, *schema.columns] if name not in file.columns]:
+            raise LogError(f"{file.path} has no column `{lacking[0]}`, which table `{schema.name}` needs in every row")
+    time = source.time if all(source.time in file.columns for file in files) else None
+    features = [f for f in scorer.manifest.encoder.features if f.name in (schema.key, *schema.features)]
+    findings, respell = Findings(), [f.name for f in features if f.respell]
+    source = source.model_copy(update={"path": path, "time": time})
+    table = read_table(schema.name, source, features, config.reading, findings, FeatureReader(), respell)
+    for what, count in findings.counts.items():
+        say(f"{count:,} {what}")
+    return table.latest(features)
+
+
+def _spoiled_features(encoder: Encoder, stored: StoredTable, newer: TableRows) -> Iterator[str]:
+    """Those that most of the replaced rows had a usable value of, and no longer do, as when prices come in cents."""
+    rows = stored.rows_of(newer.keys)
+    replaced = np.flatnonzero(rows != ABSENT)
+    for name, before, _ in stored.take(rows[replaced]):
+        if name in encoder.supplied:
+            feature = encoder.schema.feature(name)
+            was, now = _is_usable(feature, before), _is_usable(feature, newer.columns[name].take(replaced + 1))
+            if was.sum() >= _FEWEST_COMPARED and (lost := int((was & ~now).sum())) > was.sum() / 2:
+                how = "missing or outside the range that training saw" if feature.scaling else "missing"
+                yield f"`{name}` is now {how} in {lost:,} of the {was.sum():,} replaced rows that had it"
+
+
+def _is_usable(feature: Feature, column: Parsed) -> Bools:
+    if feature.scaling:
+        return (column.values >= feature.scaling.low) & (column.values <= feature.scaling.high)
+    return ~column.missing()
+
+
+def _write(folder: Path, parent: Path, scorer: Scorer, encoder: Encoder) -> None:
+    """The probe rows take features from the tables, so they are scored again."""
+    manifest, columns = scorer.manifest, scorer.manifest.probe.columns
+    encoder.save(folder)
+    for file in parent.iterdir():
+        if file.is_file() and not (folder / file.name).exists():
+            shutil.copyfile(file, folder / file.name)
+    outputs = scorer.run(encoder.encode(columns), len(manifest.probe.outputs["pctr"]))
+    changes = {
+        "created": datetime.now(UTC),
+        "training": manifest.training | {"refreshed_from": manifest.version, "trained": manifest.trained.isoformat()},
+        "probe": Probe(columns=columns, outputs={name: values.tolist() for name, values in outputs.items()}),
+        "checksums": {name: checksum(folder / name) for name in manifest.checksums},
+    }
+    write_manifest(folder, manifest.model_copy(update=changes))
