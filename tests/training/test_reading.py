@@ -97,6 +97,7 @@ def test_every_saved_form_reads_alike(csv, tmp_path):
         csv("\ufeff" + text.replace("\n", "\r\n") + "\r\n", "windows.csv"),
         csv(frame.write_csv(separator=";", decimal_comma=True), "european.csv"),
         csv(frame.write_csv(separator="\t"), "log.tsv"),
+        csv(frame.write_csv(separator="|"), "bars.txt"),
         csv(text.replace(",", ", "), "spaced.csv"),
         csv(gzip.compress(text.encode()), "log.csv.gz"),
         csv(frame.write_ndjson(), "log.jsonl"),

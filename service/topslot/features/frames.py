@@ -22,7 +22,7 @@ def is_frame(value: object) -> bool:
 
 def columns_of(frame: Any, wanted: Collection[str]) -> dict[str, list[Any]]:
     """Those of the `wanted` columns that it has, with values as a request would hold them."""
-    if not hasattr(frame, "columns"):
+    if not any(hasattr(frame, name) for name in ("iloc", "get_column", "to_pylist")):
         raise RequestError(f"candidates are a dict of columns, a frame or an Arrow table, not a {type(frame).__name__}")
     if hasattr(frame, "iloc") and set(frame.index.names) & (set(wanted) - set(frame.columns)):
         frame = frame.reset_index()

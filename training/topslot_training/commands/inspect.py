@@ -54,7 +54,8 @@ def inspect(
     else:
         files = open_sources(sources, start.reading)
     profiles = profile_columns(files)
-    rows = max(p.rows for p in profiles.values())
+    if not (rows := max(p.rows for p in profiles.values())):
+        raise LogError(f"{files[0].path} has no rows")
     if recorded:
         profiles = {name: p for name, p in profiles.items() if not name.startswith(("decision:", "event:"))}
     keys: dict[str, str] = {}

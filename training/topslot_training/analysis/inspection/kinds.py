@@ -10,7 +10,7 @@ from topslot_training.analysis.inspection.profile import Profile
 from topslot_training.data.reading import times, values
 from topslot_training.data.reading.names import WHEN, plain_name
 
-_AFTERWARDS = r"(.*_)?(propensity|pscore|bid|cpc|cost|spend|revenue|price_paid|paid|dwell|rating|pctr|pcvr|true)(_.*)?"
+_AFTERWARDS = r"(.*_)?(propensity|pscore|bid|cpc|cost|spend|revenue|price_paid|paid|dwell|rating|pcvr|true)(_.*)?"
 _ID = r"(.*_)?(id|hash|code|key|zip|uuid|type|category)(_.*)?|user|advertiser|campaign|brand|site|app|city|country"
 _AMOUNT = r"(.*_)?(n|num|count|cnt|total|price|amount|budget|age|views|clicks|length|duration|days|seconds)(_.*)?"
 _WORDS = r"(.*_)?(query|title|headline|description|text|search|terms?)"
@@ -127,6 +127,8 @@ def _unusable(profile: Profile, kind: str) -> str | None:
         return "it holds objects"
     if profile.distinct + bool(profile.gaps) < 2:
         return "it never varies"
+    if _named(r"(.*_)?pctr(_.*)?", profile):
+        return "it looks like another model's score; to measure against it, give it to `evaluate --baseline`"
     if name == "rating":
         return "if it is given after a click, it can be columns.grade"
     like_a_part = any(
@@ -141,7 +143,7 @@ def _unusable(profile: Profile, kind: str) -> str | None:
 
 
 def _misspelled(profile: Profile, kind: str) -> str | None:
-    if profile.seconds is not None and (not profile.numeric or (profile.dated and _named(f"(.*_)?{WHEN}", profile))):
+    if (_named(f"(.*_)?{WHEN}", profile) and profile.dated) if profile.numeric else profile.seconds is not None:
         return "it is a time"
     if _named(f"(.*_)?{WHEN}", profile) and times.are_serial_days(profile.sample):
         return "it looks like a spreadsheet's count of days; to use it as columns.time, save it as ISO 8601"

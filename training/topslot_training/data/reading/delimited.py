@@ -50,7 +50,7 @@ class DelimitedFile(LogFile):
                 f"its header is missing, since its first line holds values: {self.columns[:6]}. Name its "
                 f"{len(self.columns)} columns in reading.column_names, or with `topslot inspect --column-names`"
             )
-        hint = " (set reading.separator if it is not a comma, tab or semicolon)" * (len(self.columns) == 1)
+        hint = " (set reading.separator if it has an unusual one)" * (len(self.columns) == 1)
         return super().describe_header() + hint
 
     def place(self, number: int) -> str:

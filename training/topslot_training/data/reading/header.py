@@ -10,9 +10,10 @@ from topslot_training.config import Reading
 from topslot_training.data.reading.lines import line_blocks
 
 _SEPARATORS = ",\t;"
+_RARE_SEPARATORS = "\x01|"  # tried only on a header that has none of the others, since a bar also separates lists
 _TOP_BYTES = 1 << 15
 _TOP_LINES = 20
-_VALUE = re.compile(r"[-+]?\d[-+\d.,:TZe ]*")
+_VALUE = re.compile(r"[-+]?\d[-+\d.,:TZe ]*|(?i:true|false)")
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,13 @@ def read_header(path: str, reading: Reading) -> Header:
     if "\0" in line or "\r" in line:
         raise LogError(f"{path} cannot be read: save it as UTF-8 text with LF or CRLF line endings")
     given, separators = reading.column_names or [], (reading.separator or "") + _SEPARATORS
-    for separator in separators if given else "":
+    for separator in separators + _RARE_SEPARATORS if given else "":
         if len(cells := _cells(line, separator)) == len(given) and set(cells).isdisjoint(given):
             return Header(separator, given, None, number)
-    separator = _separator_of(line, separators)
+    separator = _separator_of(line, separators + _RARE_SEPARATORS * set(separators).isdisjoint(line))
     names = _cells(line, separator)
-    _refuse_title(path, number, names, later, separators)
+    if separator in separators:
+        _refuse_title(path, number, names, later, separators)
     return Header(separator, _told_apart(names), line, number + 1)
 
 
