@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from making import FIXTURES
 from topslot.errors import LogError
-from topslot_training import evaluate, predict
+from topslot.scorer import Scorer
+from topslot_training import evaluate, predict, train
 from topslot_training.config import Reading
 from topslot_training.data.reading.cells import BatchReader, Findings, numbered_batches
 from topslot_training.data.reading.files import find_files
@@ -200,6 +201,24 @@ def test_predict_keeps_any_name_and_lets_no_formula_into_a_csv(tmp_path, capsys,
     assert header[3:6] == ["^q.*$", "*", "'=name"] and lines[0][1] == "-1.5"
     assert [line[3] for line in lines] == ["'=1+1", "'@SUM(A1)", "'-2+3", "-2.5", "a=b", ""]
     assert "4 cells would run as formulas" in capsys.readouterr().err
+
+
+def test_predict_refuses_what_a_request_could_not_send_and_is_not_shifted_by_a_stray_0():
+    rows = pl.DataFrame({"ad": 1, "price": 1.5, "words": "red", "position": [0, *[1, 2] * 200]})
+    scored = predict(rows, FIXTURES / "models")
+    assert scored["position_pctr"].to_list()[:2] == [None, scored["pctr"][1]]
+    with pytest.raises(LogError, match="column `price` holds 'True', but should be a number"):
+        predict(rows.with_columns(price=True), FIXTURES / "models")
+
+
+def test_a_csv_s_spelling_changes_no_other_column(save, tmp_path):
+    rows = pl.DataFrame({"os": ["17.0", "17"] * 200, "click": [1, 0, 1, 0, 0, 0, 1, 0] * 50, "app": True})
+    rows.write_parquet(tmp_path / "log.parquet")
+    logs = [save("os,click,app\n16,0,True\n16,1,False\n"), tmp_path / "log.parquet"]
+    config = {"features": {"categorical": ["os", "app"]}, "training": {"epochs": 1}}
+    scorer = Scorer(train(logs, config, tmp_path / "models").folder)
+    served = scorer.score({"os": ["17.0", "17"], "app": ["True", True]})["pctr"]
+    assert served[0] > 3 * served[1] and predict(rows.head(2), tmp_path / "models")["pctr"].to_list() == list(served)
 
 
 def test_a_result_prints_as_its_command_does():

@@ -78,6 +78,8 @@ def test_an_order_for_an_earlier_run_keeps_the_key_of_its_click():
     _, opened = joined(log.tail(4000), clicks=clicks.tail(-80), conversions=order)
     assert opened.join.unmatched_conversions.rows() == [(first["event:key"][0], START + 9 * DAY, 12.5)]
     assert opened.config.columns.conversion is None
+    _, continued = joined(log.tail(4000), clicks=clicks, conversions=order, continued=["conversion", "value"])
+    assert continued.config.columns.value == "event:value"
     seven = joined(pl.DataFrame({"view": [7], "ad": 1, "time": 0}), clicks=pl.DataFrame({"view": ["7"]}))[0]
     assert seven["event:key"][0] == 12458694585564243450  # versions store these keys
 
@@ -113,6 +115,13 @@ def test_a_log_with_its_own_clicks_takes_only_orders():
     rows, opened = joined(log, columns={}, conversions=pl.DataFrame({"view": [2]}))
     assert rows.select("click", "event:conversion").rows() == [(1, False), (1, True)]
     assert list(opened.join.left_out.values()) == [1] and opened.config.columns.conversion_time is None
+
+
+def test_impression_events_pick_the_rows_of_a_plain_log():
+    log = pl.DataFrame({"view": [1, 2, 3], "ad": "a"})
+    events = pl.DataFrame({"view": [3, 1, 1], "event": ["impression", "impression", "click"], "position": [1, 2, None]})
+    rows, opened = joined(log, columns={}, events=events)
+    assert rows.select("view", opened.config.columns.position, "click").rows() == [(1, 2, True), (3, 1, False)]
 
 
 def test_a_bad_row_of_a_joined_log_is_named_by_its_own_line(tmp_path):

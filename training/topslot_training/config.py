@@ -22,6 +22,9 @@ from topslot.features.frames import is_frame
 from topslot.features.schema import Feature
 from topslot.types import Record
 
+FEWEST_VALUES = 10
+"""The conversions with a value that `expected_value` needs."""
+
 FeatureName = Annotated[str, Field(pattern=r'^[^"\\\x00-\x1f]+$')]  # it must be a plain JSON key
 
 

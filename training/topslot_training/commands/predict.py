@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import overload
 
+import numpy as np
 import polars as pl
 
 from topslot.errors import LogError
 from topslot.scorer import Scorer
 from topslot.types import Arrays
 from topslot_training.data.features import FeatureReader
+from topslot_training.data.outliers import top_position
 from topslot_training.data.reading import values
 from topslot_training.data.reading.cells import BatchReader, Findings, numbered_batches
 from topslot_training.data.reading.files import LogFile, Sources, find_files
@@ -17,6 +19,8 @@ from topslot_training.data.scoring import config_of, score_rows
 from topslot_training.data.writing import check_output, write_frames
 from topslot_training.runtime.progress import bar
 from topslot_training.runtime.threads import in_parallel
+
+_NO_SLOT = np.iinfo(np.int16).max  # below every curve's last slot, so that `position_pctr` is empty
 
 Extra = Callable[[pl.DataFrame], Arrays]
 """More columns for rows that have been read as a log's are."""
@@ -68,12 +72,16 @@ class _Predictor:
         self._top = self._top_slot()
 
     def _top_slot(self) -> int:
-        """0 if these rows or the training log had a position 0, and else 1."""
+        """0 if the training log counted from 0, or these rows do. A stray 0 shifts no other row."""
         top: int = self._scorer.manifest.training["top_position"]
-        if not (self._position and top):
+        if not (self._position and top) or self._config.reading.top_position is not None:
             return top
-        batches = (batch for file in self._files for batch, _ in numbered_batches(file, [self._position]))
-        return int(not any((values.numbers(batch[self._position]) == 0).any() for batch in batches))
+        views = np.zeros(2)
+        for file in self._files:
+            for batch, _ in numbered_batches(file, [self._position]):
+                positions = values.numbers(batch[self._position]).to_numpy()
+                views += np.sum(positions == 0), np.sum(positions == 1)
+        return top_position(views, self._position)
 
     def frames(self) -> Iterator[pl.DataFrame]:
         batches = (
@@ -91,7 +99,8 @@ class _Predictor:
         reader = BatchReader(file, batch, Findings(), [f.name for f in self._features if f.respell])
         rows = FeatureReader().read_all(reader, self._features, batch.columns, len(batch))
         if self._position:
-            rows["position"] = reader.position(self._position, self._config.reading.max_position) + 1 - self._top
+            slots = reader.position(self._position, self._config.reading.max_position) + 1 - self._top
+            rows["position"] = slots.set(slots == 0, _NO_SLOT)
         features = reader.settle(pl.DataFrame(rows), numbers, skip=False)
         scores = score_rows(self._scorer, features) | (self._extra(features) if self._extra else {})
         own = {

@@ -90,7 +90,11 @@ def train(
         current = open_current(store, required=warm_start) if group.leads or warm_start else None
         if current and warm_start:
             require_same_model(current, config, method)
-        with ThreadPoolExecutor(1) as pool, open_logs(logs, config, events, clicks, conversions) as opened:
+        continued = current.outcome_parts if current and warm_start else ()
+        with (
+            ThreadPoolExecutor(1) as pool,
+            open_logs(logs, config, events, clicks, conversions, continued=continued) as opened,
+        ):
             pool.map(import_module, _SLOW_IMPORTS)
             check_outcome_columns(opened.config, chosen)
             intake = take_in(opened, group, current, warm_start, sizes)

@@ -19,6 +19,8 @@ class FeatureReader:
 
     def read(self, reader: BatchReader, feature: Feature) -> pl.Series:
         kind = column_kinds()[feature.kind]
+        if feature.scaling and (feature.scaling.low, feature.scaling.high) != (0, 1):
+            reader.refuse_truths(feature.name)
         column = kind.parse(kind.cells(reader, feature.name))
         return self._one_width(reader, feature, column) if feature.form == "vector" else column
 

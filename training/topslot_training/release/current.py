@@ -34,6 +34,12 @@ class Current:
     def manifest(self) -> Manifest:
         return self.scorer.manifest
 
+    @property
+    def outcome_parts(self) -> list[str]:
+        """The parts of a conversion that it learned from, by their keys in [columns]."""
+        has = ["conversion"] * ("pcvr" in self.manifest.outputs)
+        return has + [part for part in ("conversion_time", "value") if has and part in self.replay]
+
 
 def open_current(store: ModelStore, required: bool = False) -> Current | None:
     """None if there is none, or if it is damaged: workers are then serving an earlier one, or nothing."""

@@ -50,18 +50,20 @@ class Events:
     """All events on disk, in frames of `SCHEMA`. `shown_as` spells the key for messages."""
 
     frames: SpillFile
-    totals: dict[str, dict[str, float]]
+    totals: dict[Kind, dict[str, float]]
     """For each kind that occurs: its `count`, how many have each optional column, and its `first` and `last` time."""
     counts: Counter[str]
+    only_clicks: bool
+    """No file could have held a conversion, so their absence says nothing."""
 
     def has(self, kind: Kind, column: str = "count") -> bool:
         return bool(self.totals.get(kind, {}).get(column))
 
-    def all_timed(self, kind: Kind) -> bool:
-        return self.has(kind) and self.totals[kind]["time"] == self.totals[kind]["count"]
+    def all_have(self, kind: Kind, column: str) -> bool:
+        return self.has(kind) and self.totals[kind][column] == self.totals[kind]["count"]
 
     def span(self, kind: Kind) -> Span | None:
-        return (self.totals[kind]["first"], self.totals[kind]["last"]) if self.all_timed(kind) else None
+        return (self.totals[kind]["first"], self.totals[kind]["last"]) if self.all_have(kind, "time") else None
 
 
 def read_events(files: Sequence[EventFile], key: Sequence[str], config: Config, page_parts: int | None) -> Events:
@@ -76,7 +78,9 @@ def read_events(files: Sequence[EventFile], key: Sequence[str], config: Config, 
     for example in findings.skipped_examples:
         say(f"the first bad event: {example}")
     counts = Counter({"bad events skipped": findings.counts["bad rows skipped"]})
-    return Events(spill, sums.rows_by_key("kind", named=True, unique=True), counts)
+    return Events(
+        spill, sums.rows_by_key("kind", named=True, unique=True), counts, all(file.kind == "click" for file in files)
+    )
 
 
 def _read(

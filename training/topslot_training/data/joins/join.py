@@ -13,7 +13,7 @@ import polars as pl
 
 from topslot.errors import LogError
 from topslot_training.data.joins.coverage import CLICK_DELAY_SECONDS, Coverage, measure_coverage
-from topslot_training.data.joins.events import KINDS, Events
+from topslot_training.data.joins.events import Events
 from topslot_training.data.joins.facts import JoinFacts, Span
 from topslot_training.data.joins.matching import Fate, Matched, Rules, match_events
 from topslot_training.data.spill import SpillFile, gather_rows, regroup
@@ -105,7 +105,7 @@ def join_events(rows: Iterable[pl.DataFrame], events: Events, rules: Rules, time
     _refuse_failure(tally, rules)
 
     coverage = measure_coverage(tally.kept, events.span("click")) if timed and rules.clicks else Coverage()
-    waits = rules.decisions and all(map(events.all_timed, events.totals))  # type: ignore[arg-type]
+    waits = rules.decisions and all(events.all_have(kind, "time") for kind in events.totals)
     until = max(total["last"] for total in events.totals.values()) + CLICK_DELAY_SECONDS if waits else np.inf
     join = Join(blocks, changes, coverage, until)
     return join, _facts(join, tally, events)
@@ -151,7 +151,7 @@ def _facts(join: Join, tally: _Tally, events: Events) -> JoinFacts:
         frame.filter(pl.col("row_time").is_null() | (join.fates_at(frame["row_time"]) > 0)).drop("row_time")
         for frame in tally.conversions
     ]
-    sent = sum(events.totals[kind]["count"] for kind in KINDS.categories[1:] if kind in events.totals)
+    sent = sum(total["count"] for kind, total in events.totals.items() if kind != "impression")
     elsewhere = tally.counts["unmatched"] - tally.counts["lost"]
     counts = {
         "repeated events, counted once": int(sent) - tally.counts["events"],

@@ -1,11 +1,11 @@
 """The way in for every command that reads a log: files or frames, joined with their events if there are any."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from topslot.errors import ConfigError, LogError
-from topslot_training.config import Config
+from topslot_training.config import FEWEST_VALUES, Config
 from topslot_training.data.joins import decision_rows
 from topslot_training.data.joins.decision_rows import DecisionRows
 from topslot_training.data.joins.decisions import KEY, DecisionKeys, Decisions
@@ -40,10 +40,13 @@ def open_logs(
     events: Sources | None = None,
     clicks: Sources | None = None,
     conversions: Sources | None = None,
+    *,
+    continued: Collection[str] = (),
     quiet: bool = False,
 ) -> Iterator[OpenedLog]:
     """`events` say their kind in a column; `clicks` and `conversions` hold one kind each.
 
+    `continued` are the parts of a conversion that an earlier run had: they stay even if no order matches these rows.
     What the join counted is said on stderr, unless it is `quiet`.
     """
     sources = find_sources(logs)
@@ -55,10 +58,10 @@ def open_logs(
         other = next(s if isinstance(s, str) else "the frame" for s in sources if not is_decision_log(s))
         raise LogError(f"{other} is not a decision log; train on it first, then go on with --warm-start")
     if recorded:
-        opened = _join_decisions(recorded, event_files, config)
+        opened = _join_decisions(recorded, event_files, config, continued)
     else:
         files = open_sources(sources, config.reading)
-        opened = _join_rows(files, event_files, config) if event_files else OpenedLog(files, config)
+        opened = _join_rows(files, event_files, config, continued) if event_files else OpenedLog(files, config)
     for what, count in opened.join.summary().items() if opened.join and not quiet else ():
         say(f"{count:,} {what}")
     yield opened
@@ -76,28 +79,39 @@ def _is_empty(sources: Sources) -> bool:
     return isinstance(sources, list | tuple) and not sources
 
 
-def _join_rows(files: list[LogFile], event_files: list[EventFile], config: Config) -> OpenedLog:
+def _join_rows(
+    files: list[LogFile], event_files: list[EventFile], config: Config, continued: Collection[str]
+) -> OpenedLog:
     row_key, event_key = _keys(files, event_files, config)
     events = read_events(event_files, event_key, config, page_parts=None)
     own_clicks = not events.has("click") and all(config.columns.click in file.columns for file in files)
     rules = Rules(decisions=False, impressions=events.has("impression"), clicks=not own_clicks)
     rows = RowKeys(files, row_key, config, own_clicks)
     join, facts = join_events(rows, events, rules, timed=bool(config.columns.time))
-    parts = _outcome_columns(config, events, facts, files) | ({} if own_clicks else {"click": config.columns.click})
+    parts = _outcome_columns(config, events, facts, files, continued) | (
+        {} if own_clicks else {"click": config.columns.click}
+    )
     for part in _IMPRESSION_PARTS:
-        if events.has("impression", part):
-            parts[part] = getattr(config.columns, part) or f"event:{part}"
+        name = getattr(config.columns, part)
+        own = all(name in file.columns for file in files)
+        if events.has("impression", part) and (events.all_have("impression", part) or not own):
+            parts[part] = name or f"event:{part}"
     names = _added_columns(parts)
     joined = [JoinedFile(file, join, blocks, names) for file, blocks in zip(files, rows.blocks, strict=True)]
     return OpenedLog(list(joined), config.changed("columns", **parts), facts)
 
 
-def _join_decisions(paths: list[str], event_files: list[EventFile], config: Config) -> OpenedLog:
+def _join_decisions(
+    paths: list[str], event_files: list[EventFile], config: Config, continued: Collection[str]
+) -> OpenedLog:
     columns, features = config.columns, [f.name for f in config.features.declared()]
     events = read_events(event_files, KEY, config, page_parts=1)
     keys = DecisionKeys(paths, events.has("impression"))
     join, facts = join_events(keys, events, Rules(True, keys.impressions, clicks=True), timed=True)
-    decisions, parts = Decisions(keys, join), _outcome_columns(config, events, facts, []) | {"click": columns.click}
+    decisions, parts = (
+        Decisions(keys, join),
+        _outcome_columns(config, events, facts, [], continued) | {"click": columns.click},
+    )
     rows = DecisionRows(paths[0], config.reading, decisions, features, _added_columns(parts))
     units = [name for name in (columns.ad, columns.query, columns.segment) if name and name not in features]
     if absent := [name for name in units if name not in rows.columns]:
@@ -121,19 +135,26 @@ def _keys(files: list[LogFile], event_files: list[EventFile], config: Config) ->
     )
 
 
-def _outcome_columns(config: Config, events: Events, facts: JoinFacts, files: list[LogFile]) -> dict[str, str | None]:
+def _outcome_columns(
+    config: Config, events: Events, facts: JoinFacts, files: list[LogFile], continued: Collection[str]
+) -> dict[str, str | None]:
     """The column for each part of a conversion that the events decide: None if they do not give that part."""
     named = {part: getattr(config.columns, part) for part in _OUTCOME_PARTS}
-    if not events.has("conversion") and files and all(named["conversion"] in file.columns for file in files):
-        return {}
-    converts = bool(named["conversion"] or facts.conversions) and not config.columns.grade
-    timed = events.all_timed("conversion") and bool(config.columns.time or not files)
-    given = {"conversion": True, "conversion_time": timed, "value": events.has("conversion", "value")}
-    if not events.has("conversion"):  # a quiet hour leaves the log's shape as the config has it
-        given = {part: bool(name) for part, name in named.items()}
+    wanted = {part: bool(name) or part in continued for part, name in named.items()}
+    if not events.has("conversion"):
+        if files and (events.only_clicks or all(named["conversion"] in file.columns for file in files)):
+            return {}
+        given = dict.fromkeys(named, False) if events.only_clicks else wanted  # a quiet hour changes no log's shape
+    else:
+        given = {
+            "conversion": wanted["conversion"] or facts.conversions > 0,
+            "conversion_time": events.all_have("conversion", "time") and bool(config.columns.time or not files),
+            "value": events.has("conversion", "value") and (wanted["value"] or facts.conversions >= FEWEST_VALUES),
+        }
     for part, name in named.items():
         if name and not given[part]:
-            say(f"the conversions have no `{name}`, so columns.{part} is not used")
+            say(f"the events have no `{name}`, so columns.{part} is not used")
+    converts = given["conversion"] and not config.columns.grade
     return {part: (name or f"event:{part}") if converts and given[part] else None for part, name in named.items()}
 
 

@@ -70,5 +70,7 @@ class JoinedFile(View):
             outcomes, waiting = waiting.head(len(rows)), waiting.slice(len(rows))
             if len(rows):
                 kept = outcomes["fate"] == Fate.KEPT
+                if "randomized" in outcomes:
+                    outcomes = outcomes.with_columns(pl.col("randomized").fill_null(False))
                 columns = {name: outcomes[self._names[name]] if name in self._names else rows[name] for name in names}
                 yield pl.DataFrame(columns).filter(kept), numbers.filter(kept)

@@ -121,6 +121,12 @@ class BatchReader:
             self.demand(found.is_not_null() | missing, name, "a JSON array of finite numbers")
         return found
 
+    def refuse_truths(self, name: str) -> None:
+        """For a number that is no flag, since a request could not send true for it either."""
+        column = self._column(name)
+        if not column.dtype.is_numeric() and (found := self._number(name)).is_in([0.0, 1.0]).all():
+            self.demand(found.is_null() | values.texts(column).str.contains(r"\d"), name, "a number")
+
     def refuse_rounded_ids(self, name: str) -> None:
         if self._file.untyped and self._batch[name].dtype == pl.String:
             rounded = values.unnamed(self._batch[name]).str.contains(_ROUNDED_ID).fill_null(False)

@@ -22,7 +22,6 @@ _NEWTON_ROUNDS = 5
 _CLICK_LOGIT = "match:click logit"
 _FIRST_GUESSES = {_CLICK_LOGIT: 0.2}
 _FIELD_VARIANCE = 0.02  # outcomes are few, so the first guess counts for more: it is set low, where it does least harm
-FEWEST_VALUES = 10
 _ZERO_VALUE = 0.02  # of the median: added to every value, so that a free order has a log
 _VALUE_MARGIN = 0.5  # by which the log of an expected value may exceed the largest that was seen
 

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from topslot.errors import LogError
 from topslot.types import Floats
-from topslot_training.config import Config
+from topslot_training.config import FEWEST_VALUES, Config
 from topslot_training.methods.click.predictions import probabilities
 from topslot_training.methods.conversion.clicks import with_ages
-from topslot_training.methods.conversion.exact import FEWEST_VALUES, ExactFit, fit_rate, fit_value, wide_tower
+from topslot_training.methods.conversion.exact import ExactFit, fit_rate, fit_value, wide_tower
 from topslot_training.methods.conversion.maturity import learn_delay, maturity_of
 from topslot_training.methods.conversion.problem import OutcomeProblem
 from topslot_training.methods.conversion.propensity import Propensities
