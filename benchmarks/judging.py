@@ -108,9 +108,10 @@ def explanations():
     error = np.abs(parts.sum_horizontal().to_numpy() - logit(rows["pctr"].to_numpy().astype(float))).max()
     print(f"10,000 rows in {seconds:.1f} s; the parts miss the logit by at most {error:.0e}\n")
     importance = result["training"]["importance"]
-    sizes = {name: parts[f"contribution_{name}"].abs().mean() for name in importance}
-    table = [[name, f"{size:.3f}", f"{importance[name]:.3f}"] for name, size in sizes.items()]
-    show(["Feature", "Mean absolute contribution", "Importance"], table)
+    sizes = {name: parts[f"contribution_{name}"].abs() for name in importance}
+    figures = {name: (size.mean(), size.quantile(0.99), importance[name]) for name, size in sizes.items()}
+    table = [[name, *(f"{figure:.3f}" for figure in found)] for name, found in figures.items()]
+    show(["Feature", "Mean absolute contribution", "99th percentile", "Importance"], table)
 
 
 def decisions(count):
@@ -133,7 +134,7 @@ def decisions(count):
 
 
 def growth():
-    """Each command on some rows and on ten times as many. CPU time is given too, since it is the steadier."""
+    """Each command's CPU time and peak memory, on some rows and on ten times as many."""
     models = ["--models", workload.model(200_000, IDS)]
 
     def scored(count):
@@ -145,20 +146,22 @@ def growth():
                 rows.write_parquet(folder / file.name)
         return [folder, *models, "--baseline", "old", "--by", "device", "--by", "price"]
 
-    commands = {
-        "evaluate": (1_000_000, scored),
-        "explain": (20_000, lambda count: [workload.log(count, IDS), *models, "--out", WORK / "out.parquet"]),
-        "experiment": (100_000, decisions),
-    }
+    def unscored(count):
+        return [workload.log(count, IDS), *models, "--out", WORK / "out.parquet"]
+
+    commands = [
+        ("evaluate", 1_000_000, scored),
+        ("explain", 20_000, unscored),
+        ("experiment", 100_000, decisions),
+        ("experiment", 300_000, decisions),
+    ]
     rows = []
-    for verb, (size, options) in commands.items():
+    for verb, size, options in commands:
         costs = []
         for count in (size, 10 * size):
             command, before = [*TOPSLOT, verb, *options(count)], sum(os.times()[2:4])
-            seconds, megabytes, _ = timed(command)
-            costs.append(
-                f"{count:,}: {seconds:.1f} s, {sum(os.times()[2:4]) - before:.1f} s of CPU, {megabytes:,.0f} MB"
-            )
+            megabytes = timed(command)[1]
+            costs.append(f"{count:,}: {sum(os.times()[2:4]) - before:.1f} s, {megabytes:,.0f} MB")
         rows.append([verb, *costs])
     show(["", "Rows or requests", "Ten times as many"], rows)
 

@@ -12,9 +12,6 @@ from topslot.types import Arrays
 from topslot_training.commands.predict import annotate
 from topslot_training.data.encoded import completed
 from topslot_training.data.reading.files import Sources
-from topslot_training.runtime.threads import in_parallel
-
-_ROWS_A_TASK = 512  # small enough that a short file keeps every core busy, and that wide vectors take little memory
 
 
 @overload
@@ -28,12 +25,10 @@ def explain(
     scorer = Scorer.load(models, version)
     added = [BASE, *(column_of(feature.name) for feature in scorer.manifest.encoder.features)]
 
-    def explain_some(some: pl.DataFrame) -> Arrays:
+    def contributions(some: pl.DataFrame) -> Arrays:
+        if not len(some):
+            return dict.fromkeys(added, np.empty(0))
         parsed = completed(scorer.encoder, some)
         return explain_parsed(scorer, parsed, scorer.run(scorer.encoder.assemble(parsed), len(some))["pctr"])
 
-    def explain_batch(batch: pl.DataFrame) -> Arrays:
-        found = list(in_parallel(explain_some, batch.iter_slices(_ROWS_A_TASK)))
-        return {name: np.concatenate([np.empty(0), *(some[name] for some in found)]) for name in added}
-
-    return annotate(rows, scorer, out, added, explain_batch)
+    return annotate(rows, scorer, out, added, contributions)

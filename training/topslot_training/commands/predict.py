@@ -1,6 +1,6 @@
 """`topslot predict`: the same rows in the same order, with their scores."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import overload
 
@@ -24,6 +24,9 @@ _NO_SLOT = np.iinfo(np.int16).max  # below every curve's last slot, so that `pos
 
 Extra = Callable[[pl.DataFrame], Arrays]
 """More columns for rows that have been read as a log's are."""
+
+_Work = tuple[LogFile, pl.DataFrame, pl.Series]
+_ROWS_WITH_EXTRA = 1024  # extra columns are slow to make: in small tasks, even a short file keeps every core busy
 
 
 @overload
@@ -90,7 +93,7 @@ class _Predictor:
             for batch in numbered_batches(file, None, keep_empty=not self._position)
         )
         with bar("predicting") as progress:
-            for frame in in_parallel(lambda work: self._score(*work), batches):
+            for frame in in_parallel(lambda work: self._score(*work), _sliced(batches) if self._extra else batches):
                 self.rows += len(frame)
                 progress.update(len(frame))
                 yield frame
@@ -108,6 +111,12 @@ class _Predictor:
             for name, dtype in self._schema.items()
         }
         return pl.DataFrame(own | {name: pl.Series(found, nan_to_null=True) for name, found in scores.items()})
+
+
+def _sliced(batches: Iterable[_Work]) -> Iterator[_Work]:
+    for file, batch, numbers in batches:
+        for start in range(0, max(len(batch), 1), _ROWS_WITH_EXTRA):
+            yield file, batch.slice(start, _ROWS_WITH_EXTRA), numbers.slice(start, _ROWS_WITH_EXTRA)
 
 
 def _common_schema(files: list[LogFile]) -> dict[str, pl.DataType]:

@@ -14,6 +14,7 @@ from topslot_training.runtime.progress import say
 
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@＝＋－＠]\s*\S)"  # noqa: RUF001
 _NUMBER = r"(?i)^\s*[-+](?:[\d.,]+(?:e[-+]?\d+)?%?|inf(?:inity)?)\s*$"
+_ROW_GROUP = 1 << 15  # rows wait in memory until there are this many; larger groups compress a little better
 
 
 def check_output(path: Path, inputs: list[str]) -> None:
@@ -73,7 +74,10 @@ def _sink(frames: Iterator[pl.DataFrame], pending: Path, path: Path) -> None:
     scan = register_io_source(source, schema=dict(zip(safe, first.dtypes, strict=True)))
     scan = scan.rename(dict(zip(safe, first.columns, strict=True)))
     try:
-        scan.sink_csv(pending) if path.suffix.lower() == ".csv" else scan.sink_parquet(pending, compression="lz4")
+        if path.suffix.lower() == ".csv":
+            scan.sink_csv(pending)
+        else:
+            scan.sink_parquet(pending, compression="lz4", row_group_size=_ROW_GROUP)
     except (OSError, pl.exceptions.PolarsError) as error:
         raise OSError(f"cannot write {path}: {str(error).splitlines()[0].rpartition(': ')[2]}") from error
     if failures:
