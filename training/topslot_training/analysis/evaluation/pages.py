@@ -12,14 +12,14 @@ from topslot_training.config import Columns
 from topslot_training.data.reading.cells import BatchReader
 from topslot_training.data.reading.files import LogFile
 from topslot_training.data.rows import Carried
-from topslot_training.data.spill import regroup
+from topslot_training.data.spill import gather_rows, regroup
 from topslot_training.stats.estimators import ips
 from topslot_training.stats.ranking import Ranking, discounts
 from topslot_training.stats.scorecard import GROUPS, Interval, group_of, interval, leave_one_out
 
 BID = "bid"
 _LEAST_EXAMINATION = 0.05  # a click counts for at most 20: a higher floor steadies the measures, and favours top slots
-_ROWS_A_PART = 100_000  # are sorted in memory at once
+_ROWS_A_PART = 250_000  # are in memory at once; with fewer, a long log is cut into pieces too small to write quickly
 
 
 def bid_column(name: str | None, files: Sequence[LogFile], columns: Columns) -> list[Carried]:
@@ -34,7 +34,10 @@ def whole_pages(batches: Iterable[pl.DataFrame], rows: int, scores: Sequence[str
     examination = pl.col("examination").clip(_LEAST_EXAMINATION)
     kept = ["request", "position", "randomized", "label", "weight", "pctr", *scores]
     slim = (batch.select(*kept, *{BID} & {*batch.columns}, examination=examination) for batch in batches)
-    spill = regroup(slim, lambda some: (some["request"].to_numpy() >> np.uint64(40)).astype(np.int64) % parts, parts)
+    gathered = gather_rows(slim, _ROWS_A_PART)
+    spill = regroup(
+        gathered, lambda some: (some["request"].to_numpy() >> np.uint64(40)).astype(np.int64) % parts, parts
+    )
     return (part.sort("request", "position") for part in spill)
 
 
