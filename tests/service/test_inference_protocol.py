@@ -124,7 +124,7 @@ def test_a_wrong_call_is_told_why(client, arrays, options, message):
         ({"shape": [-1], "data": []}, b""),
         ({"shape": [1, 2**40], "data": []}, b""),
         ({"shape": [1], "data": [{}]}, b""),
-        ({"shape": [1], "datatype": "INT8", "data": [300]}, b""),
+        ({"shape": [1], "datatype": "FP32", "parameters": {"binary_data_size": 8}}, bytes(8)),
         ({"shape": [1], "datatype": "FP8", "data": [1]}, b""),
         ({"shape": [1], "parameters": {"binary_data_size": 5}}, b"\x09\0\0\0a"),
         ({"shape": [1], "parameters": {"binary_data_size": 5}}, b"\x01\0\0\0\xff"),
@@ -132,7 +132,8 @@ def test_a_wrong_call_is_told_why(client, arrays, options, message):
     ],
 )
 def test_a_tensor_that_does_not_hold_what_it_says(server, tensor, binary):
-    text = json.dumps({"inputs": [{"name": "ad", "datatype": "BYTES"} | tensor]}).encode()
+    words = {"name": "words", "datatype": "BYTES", "shape": [1, 1], "data": ["red"]}
+    text = json.dumps({"inputs": [words, {"name": "ad", "datatype": "BYTES"} | tensor]}).encode()
     headers = {"Inference-Header-Content-Length": str(len(text))}
     answer = server.post("/v2/models/topslot/infer", content=text + binary, headers=headers)
     assert (answer.status_code, list(answer.json())) == (400, ["error"])

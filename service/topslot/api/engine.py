@@ -3,6 +3,7 @@
 import os
 from functools import reduce
 from itertools import accumulate
+from operator import iadd, itemgetter
 from random import Random
 from typing import Any, NamedTuple
 
@@ -129,9 +130,13 @@ class Engine:
         merged: dict[str, list[Any]] = {}
         given = [columns for _, columns in requests]
         for name in set[str]().union(*given):
-            values = merged[name] = list[Any]()
-            for columns, count in zip(given, counts, strict=True):
-                values += columns[name] if name in columns else [None] * (1 if name in self._in_context else count)
+            try:
+                merged[name] = reduce(iadd, map(itemgetter(name), given), [])
+            except KeyError:
+                gaps = [[None] * (1 if name in self._in_context else count) for count in counts]
+                merged[name] = [
+                    value for columns, gap in zip(given, gaps, strict=True) for value in columns.get(name, gap)
+                ]
         return merged
 
     def decide(self, endpoint: str, scored: Scored) -> Decided:

@@ -1,5 +1,6 @@
 """The Open Inference Protocol's meaning here: tensors become a body of /score or /rank, and its answer tensors."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -103,23 +104,29 @@ def _auction_keys(parameters: Mapping[str, Any], endpoint: str) -> dict[str, Any
 
 def _rows(tensor: Tensor, feature: Feature | None) -> list[Any]:
     """A value for each row, as JSON would hold it: NaN is null, and a list has no padding."""
-    name, (size, *rest), values = tensor
-    width = rest[0] if rest else 1
-    several = _has_several_values(feature) if feature else width != 1
-    if not several and width != 1:
-        raise RequestError(f"input `{name}` takes one value a row, so its shape is [N] or [N, 1], not {tensor.shape}")
-    if isinstance(values, list):
-        return [list(filter(None, values[i * width : (i + 1) * width])) for i in range(size)] if several else values
-    if np.isinf(values).any():
+    name, shape, values = tensor
+    width = shape[1] if len(shape) > 1 else 1
+    values = _without_nan(name, values)
+    if not (_has_several_values(feature) if feature else width != 1):
+        if width != 1:
+            raise RequestError(f"input `{name}` takes one value a row, so its shape is [N] or [N, 1], not {shape}")
+        return values
+    rows = [values[row * width : (row + 1) * width] for row in range(shape[0])]
+    if feature and feature.form == "vector":
+        return [None if row[:1] == [None] and row.count(None) == width else row for row in rows]
+    return [[value for value in row if value != "" and value is not None] for row in rows]
+
+
+def _without_nan(name: str, values: list[Any]) -> list[Any]:
+    """A sum shows quickly that all are finite numbers."""
+    try:
+        if not values or type(values[0]) is str or math.isfinite(sum(values)):
+            return values
+    except (TypeError, OverflowError):
+        pass
+    if math.inf in values or -math.inf in values:
         raise RequestError(f"input `{name}` holds an infinity: send NaN for a missing number")
-    matrix = values.reshape(size, width)
-    rows: list[Any] = matrix.tolist() if several else values.tolist()
-    if (gaps := matrix != matrix).any():
-        if (gaps.any(1) != gaps.all(1)).any():
-            raise RequestError(f"a row of input `{name}` is partly NaN: a missing vector is NaN throughout")
-        for row in gaps.any(1).nonzero()[0]:
-            rows[row] = None
-    return rows
+    return [None if value != value else value for value in values]
 
 
 def response_head(decided: Decided) -> dict[str, Any]:

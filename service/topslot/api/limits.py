@@ -1,6 +1,5 @@
 """How large a request may be. Each check is far quicker than the work that it guards."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from topslot.errors import RequestError
@@ -31,12 +30,13 @@ def check_json_size(body: bytes, settings: Settings) -> None:
 def check_shapes(shapes: Sequence[Sequence[int]], settings: Settings) -> None:
     """The same for tensors, before they are decoded."""
     _check(len(shapes), "inputs", _MOST_INPUTS)
-    values = 0
+    values = longest = 0
     for shape in shapes:
-        if len(shape) > 2 or min(shape, default=0) < 0:
+        rows, width = (*shape, 1, 1)[:2]
+        if len(shape) > 2 or rows < 0 or width < 0:
             raise RequestError(f"an input has the shape {list(shape[:8])}, where it should be [N] or [N, width]")
-        _check(shape[0] if shape else 1, "candidates", settings.max_candidates)
-        values += math.prod(size or 1 for size in shape)
+        values, longest = values + (rows or 1) * (width or 1), rows if rows > longest else longest
+    _check(longest, "candidates", settings.max_candidates)
     _check(values, "values", _most_values(settings))
 
 

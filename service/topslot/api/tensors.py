@@ -5,7 +5,6 @@ import struct
 from itertools import chain
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,7 +18,6 @@ _DTYPES: dict[str, np.dtype[Any]] = {
     **{f"FP{bits}": np.dtype(f"<f{bits // 8}") for bits in (16, 32, 64)},
 }
 _DATATYPES = {dtype: datatype for datatype, dtype in _DTYPES.items()}
-_ELEMENTS: dict[str, Any] = {"b": list[bool], "i": list[int], "u": list[int], "f": list[float | None]}
 
 _length_at = struct.Struct("<I").unpack_from
 
@@ -27,32 +25,34 @@ _length_at = struct.Struct("<I").unpack_from
 class Tensor(NamedTuple):
     name: str
     shape: list[int]
-    values: list[str | None] | NDArray[Any]
-    """In row-major order: text for BYTES, and an array for every other datatype."""
+    values: list[Any]
+    """In row-major order, with BYTES as text. Their types are checked later, as those of a JSON body are."""
 
 
 def from_values(name: str, datatype: str, shape: list[int], values: list[Any]) -> Tensor:
     """From JSON's data, flat or nested, or from gRPC's typed contents."""
-    try:
-        while values and all(type(row) is list for row in values):
-            values = list(chain.from_iterable(values))
-        if datatype == BYTES:
-            texts = list(map(bytes.decode, values)) if values and type(values[0]) is bytes else values
-            return _checked(name, shape, msgspec.convert(texts, list[str | None]))
-        dtype = _dtype(name, datatype)
-        numbers = msgspec.convert(values, _ELEMENTS[dtype.kind])
-        return _checked(name, shape, np.array(numbers, np.float64 if dtype.kind == "f" else dtype))
-    except (msgspec.ValidationError, OverflowError, UnicodeDecodeError) as error:
-        raise RequestError(f"input `{name}` does not hold {datatype} values: {error}") from None
+    first = type(values[0]) if values else None
+    if first is list and all(type(row) is list for row in values):
+        values = list(chain.from_iterable(values))
+    elif first is bytes:
+        try:
+            values = list(map(bytes.decode, values))
+        except UnicodeDecodeError as error:
+            raise RequestError(f"input `{name}` is not UTF-8 text: {error}") from None
+    if datatype != BYTES:
+        _dtype(name, datatype)
+    return _checked(name, shape, values)
 
 
 def from_bytes(name: str, datatype: str, shape: list[int], data: bytes) -> Tensor:
     """Little-endian numbers, or for BYTES each element after its length in four bytes."""
+    count = math.prod(shape)
     try:
-        values = _texts(data, math.prod(shape)) if datatype == BYTES else np.frombuffer(data, _dtype(name, datatype))
+        if datatype == BYTES:
+            return _checked(name, shape, _texts(data, count))
+        return _checked(name, shape, np.frombuffer(data, _dtype(name, datatype)).reshape(count).tolist())
     except (ValueError, struct.error) as error:
         raise RequestError(f"the bytes of input `{name}` are not {datatype} of shape {shape}: {error}") from None
-    return _checked(name, shape, values)
 
 
 def to_bytes(values: NDArray[Any]) -> bytes:
@@ -63,8 +63,8 @@ def datatype_of(values: NDArray[Any]) -> str:
     return _DATATYPES[values.dtype]
 
 
-def _texts(data: bytes, count: int) -> list[str | None]:
-    texts: list[str | None] = []
+def _texts(data: bytes, count: int) -> list[str]:
+    texts: list[str] = []
     end = 0
     for _ in range(count):
         start = end + 4
@@ -81,7 +81,7 @@ def _dtype(name: str, datatype: str) -> np.dtype[Any]:
     return _DTYPES[datatype]
 
 
-def _checked(name: str, shape: list[int], values: list[str | None] | NDArray[Any]) -> Tensor:
+def _checked(name: str, shape: list[int], values: list[Any]) -> Tensor:
     if len(values) != math.prod(shape):
-        raise RequestError(f"input `{name}` has {len(values)} values, which do not fill its shape {shape}")
+        raise RequestError(f"input `{name}` does not have the {math.prod(shape)} values of its shape {shape}")
     return Tensor(name, shape or [1], values)

@@ -8,7 +8,6 @@ candidates share it, and then the graph computes it once.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
 from itertools import repeat
 from operator import is_not
 from pathlib import Path
@@ -17,17 +16,19 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from topslot.features.fields import FieldLookup
 from topslot.features.kinds import kinds
 from topslot.features.numbers import NumberSide
 from topslot.features.parsed import Parsed
 from topslot.features.scaling import Projection
-from topslot.features.schema import SIDES, Field, Schema
+from topslot.features.schema import SIDES, Schema
 from topslot.features.tables import ABSENT, StoredTable, TableRows
-from topslot.features.text import mixed, pair_keys, salt_of
+from topslot.features.text import mixed, salt_of
 from topslot.features.vocabulary import Vocabulary, map_array
 from topslot.types import Arrays, Bools, Ints, Keys
 
 VOCABULARY = "vocabulary.npy"
+_MOST_LOOKUPS = 64  # one for each way in which callers mix their own features with the tables'
 
 Columns = Mapping[str, Any]
 """A sequence of raw values for each feature."""
@@ -56,8 +57,7 @@ class Encoder:
         fields = schema.fields
         self._kinds = [(kind.parse, features) for name, kind in kinds().items() if (features := schema.select(name))]
         self.supplied = {name for table in schema.tables for name in table.features}
-        self._fields = {field.name: field for field in fields}
-        self._salts = {field.name: salt_of(field.name)[0] for field in fields if len(field.features) == 1}
+        self._lookups: dict[tuple[str, ...], FieldLookup] = {}
         self._fallbacks = {field.name: schema.embedded + index for index, field in enumerate(fields)}
         self._in_context = {f.name for f in schema.features if f.context}
         self._bags = [field.name for field in fields if field.bag]
@@ -129,12 +129,12 @@ class Encoder:
         """The graph's inputs, from every feature's parsed values."""
         ready = dict(precomputed or {})
         inputs: Arrays = {side.name: side(parsed, ready, pairing) for side in self._sides}
-        if wanted := [name for name in self._fields if name not in ready]:
-            keys = self._keys_of([self._fields[name] for name in wanted], parsed, pairing)
-            counts, start = list(map(len, keys)), 0
-            fallbacks = np.array([self._fallbacks[name] for name in wanted])
-            rows = self.vocabulary.lookup(np.concatenate(keys), fallbacks.repeat(counts))
-            for name, count in zip(wanted, counts, strict=True):
+        lookup = self._lookup_without(tuple(ready))
+        if lookup.names:
+            keys, start = lookup.keys(parsed, pairing), 0
+            counts = list(map(len, keys))
+            rows = self.vocabulary.lookup(np.concatenate(keys), lookup.fallbacks.repeat(counts))
+            for name, count in zip(lookup.names, counts, strict=True):
                 ready[name] = rows[start : (start := start + count)]
         for index, name in enumerate(self._bags):
             sizes = parsed[name].sizes
@@ -146,29 +146,22 @@ class Encoder:
 
     def keys(self, parsed: Mapping[str, Parsed]) -> list[Keys]:
         """Each field's keys in the vocabulary. A feature's name salts them, which keeps the features apart."""
-        return self._keys_of(list(self._fields.values()), parsed)
+        return self._lookup_without(()).keys(parsed)
 
-    def _keys_of(self, fields: list[Field], parsed: Mapping[str, Parsed], pairing: Ints | None = None) -> list[Keys]:
-        hashes = {name: parsed[name].values for field in fields for name in field.features}
-        salts = np.array([self._salts[name] for name in hashes]).repeat(list(map(len, hashes.values())))
-        keys, start = mixed(np.concatenate(list(hashes.values())), salts), 0
-        own = {name: keys[start : (start := start + len(values))] for name, values in hashes.items()}
-
-        def combined(field: Field) -> Keys:
-            spread = set() if pairing is None or field.context else self._in_context
-            return reduce(pair_keys, [own[name][pairing] if name in spread else own[name] for name in field.features])
-
-        return [own[field.features[0]] if len(field.features) == 1 else combined(field) for field in fields]
+    def _lookup_without(self, precomputed: tuple[str, ...]) -> FieldLookup:
+        if (lookup := self._lookups.get(precomputed)) is None:
+            lookup = FieldLookup(self.schema, precomputed)
+            if len(self._lookups) < _MOST_LOOKUPS:
+                self._lookups[precomputed] = lookup
+        return lookup
 
     def store(self, rows: TableRows) -> StoredTable:
         """A table for this encoder, with all that depends on one of its rows alone worked out."""
         return StoredTable.build(rows, self._precompute)
 
     def _precompute(self, name: str, values: NDArray[Any]) -> NDArray[Any] | None:
-        if name in self._salts:
-            return self.vocabulary.lookup(mixed(values, np.array([self._salts[name]])), self._fallbacks[name]).astype(
-                np.int32
-            )
+        if name in self._fallbacks:
+            return self.vocabulary.lookup(mixed(values, salt_of(name)), self._fallbacks[name]).astype(np.int32)
         return self.projections[name](values).T.astype(np.float32) if name in self.projections else None
 
     def save(self, folder: Path) -> None:

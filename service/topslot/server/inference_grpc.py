@@ -1,5 +1,6 @@
 """The Open Inference Protocol over gRPC, on the worker's own event loop."""
 
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from time import perf_counter
@@ -106,12 +107,11 @@ class _Service:
 
     async def _infer(self, request: Any) -> dict[str, Any]:
         self._dispatcher.admission.take_turn()
-        check_shapes([tensor.shape for tensor in request.inputs], self._settings)
         parameters = {name: value for name, one in request.parameters.items() for _, value in one.ListFields()}
         decided = await self._dispatcher.infer(
             request.model_name,
             request.model_version,
-            list(_tensors(request)),
+            list(_tensors(request, self._settings)),
             parameters,
             request.id,
             request.ByteSize(),
@@ -125,13 +125,14 @@ class _Service:
         }
 
 
-def _tensors(request: Any) -> Iterator[Tensor]:
-    raw = request.raw_input_contents
-    if raw and len(raw) != len(request.inputs):
-        raise RequestError(f"there are {len(request.inputs)} inputs, but {len(raw)} raw_input_contents")
-    for index, one in enumerate(request.inputs):
+def _tensors(request: Any, settings: Settings) -> Iterator[Tensor]:
+    inputs, raw = request.inputs[:], request.raw_input_contents
+    check_shapes(shapes := [one.shape[:] for one in inputs], settings)
+    if raw and len(raw) != len(inputs):
+        raise RequestError(f"there are {len(inputs)} inputs, but {len(raw)} raw_input_contents")
+    for index, (one, shape) in enumerate(zip(inputs, shapes, strict=True)):
         if raw:
-            yield from_bytes(one.name, one.datatype, list(one.shape), raw[index])
+            yield from_bytes(one.name, one.datatype, shape, raw[index])
         else:
-            values = next((list(values) for _, values in one.contents.ListFields()), [])
-            yield from_values(one.name, one.datatype, list(one.shape), values)
+            filled = one.contents.ListFields()  # one field for each kind of datatype
+            yield from_values(one.name, one.datatype, shape, filled[0][1][: math.prod(shape) + 1] if filled else [])

@@ -28,6 +28,10 @@ from topslot.versions.store import ModelStore
 
 _BACKLOG = 4096
 _HEALTH_CHECK_SECONDS = 8  # a worker that is silent for this long is replaced; less would kill one that is only starved
+_WORKER_VARIABLES = {  # glibc then reuses a request's arrays, where it would hand them back and fault them in again
+    "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+}
 _SHARED_MEMORY = Path("/dev/shm")  # writable even in a container with a read-only file system
 
 
@@ -35,7 +39,7 @@ def serve(settings: Settings) -> None:
     _check(settings)
     with suppress(ValueError):  # overload comes as many connections, and each needs its 503
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.environ.update(_WORKER_VARIABLES | dict(os.environ) | {"OPENBLAS_NUM_THREADS": "1"})
     with ExitStack() as stack:
         listener = stack.enter_context(listen(settings.host, settings.port))
         settings = replace(settings, port=listener.getsockname()[1])
