@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 import httpx
@@ -32,7 +33,7 @@ from topslot.features.encoder import VOCABULARY
 from topslot.server.metrics import Metrics
 from topslot.server.sampling import TIME_SHARE
 from topslot.versions.store import ModelStore
-from workload import as_columns, bodies
+from workload import as_columns, as_rows, bodies
 
 
 def footprint(supervisor):
@@ -46,20 +47,27 @@ def swaps():
     versions = [store.current(), shutil.copytree(store.folder(), models / "copy").name]
     os.sync()  # or the first promotion would write these copies out
     with topslot_server(models) as (url, server):
-        usual = load(f"{url}/score", bodies(as_columns, 100), 15)
+        usual = load(f"{url}/score", bodies(as_columns, 100), 5)
         rows = [["before", 0, f"{usual['p99']:.1f}", footprint(server)]]
-        for count in (20, 30):
+
+        def swap():
+            versions.reverse()
+            store.promote(versions[0])
+
+        def start_or_stop_split():
+            store.stop_split() if store.split() else store.start_split(versions[1], 0.5, by="user")
+
+        for name, change, count in (("swaps", swap, 20), ("starts and stops of a split", start_or_stop_split, 10)):
             wrk = start_load(f"{url}/score", bodies(as_columns, 100), count * 3 // 4)
             for _ in range(count):
-                versions.reverse()
-                store.promote(versions[0])
+                change()
                 time.sleep(0.7)
             found = result_of(wrk)
-            rows.append([f"{count} swaps", found["failed"], f"{found['p99']:.1f}", footprint(server)])
+            rows.append([f"{count} {name}", found["failed"], f"{found['p99']:.1f}", footprint(server)])
         loads = next(
             line for line in httpx.get(f"{url}/metrics").text.splitlines() if line.startswith("topslot_model_loads")
         )
-    show(["Swaps", "Requests lost", "p99, ms", "Worker afterwards"], rows)
+    show(["Changes", "Requests lost", "p99, ms", "Worker afterwards"], rows)
     print(loads, "\n")
 
 
@@ -167,7 +175,7 @@ def rank_rates(variants, size=100):
             )
             for name, (models, options, shape) in variants.items()
         }
-        rates = {name: found["rate"] for name, found in in_turns(targets, rounds=9).items()}
+        rates = {name: found["rate"] for name, found in in_turns(targets, rounds=7).items()}
     first = next(iter(rates.values()))
     show(
         [f"/rank, {size:,} candidates", "Requests a second", "Of the first"],
@@ -177,30 +185,38 @@ def rank_rates(variants, size=100):
 
 def costs():
     plain = workload.model(400_000)
-    rank_rates(
-        {
-            "plain": (plain, [], {}),
-            "with pcvr": (workload.model(400_000, conversions=True), [], {}),
-            "with a list of five": (workload.model(400_000, lists=True), [], {"lists": True}),
-            "with the decision log": (plain, ["--decision-log", WORK / "decisions"], {}),
-        }
-    )
+    shutil.rmtree(splitting := WORK / "splitting", ignore_errors=True)
+    store = ModelStore(shutil.copytree(plain, splitting))
+    store.start_split(shutil.copytree(store.folder(), splitting / "trial").name, 0.1, by="user")
+    variants = {
+        "plain": (plain, [], {}),
+        "with the decision log": (plain, ["--decision-log", WORK / "decisions"], {}),
+        "with a split of 10% by user": (splitting, [], {}),
+    }
+    rank_rates(variants)
     shutil.rmtree(WORK / "decisions")
 
 
-def vocabulary():
-    many, few = workload.model(12_000_000, ids=9_000_000), workload.model(1_000_000, ids=1000)
-    known = {
-        models: f"{np.sum(np.load(ModelStore(models).folder() / VOCABULARY) != 2**64 - 1):,} ids"
-        for models in (few, many)
-    }
-    for size in (100, 1000):
-        rank_rates({known[few]: (few, [], {"ids": 1000}), known[many]: (many, [], {"ids": 9_000_000})}, size)
-    with topslot_server(many, "--workers", 2, core=None) as (url, server):
-        load(f"{url}/score", bodies(as_columns, 1000, ids=9_000_000))
-        tables = sum(file.stat().st_size for file in ModelStore(many).folder().glob("[mv]*")) >> 20
-        private = [f"{megabytes(pid, 'Anonymous')} MB" for pid in workers_of(server)]
-    print(f"Two workers on {tables} MB of tables hold privately: {private}\n")
+def decision_sizes():
+    """Format 1 held each request and its answer as they were sent, and every pctr."""
+    rows = []
+    for form, slots in product((as_rows, as_columns), (None, 4)):
+        shutil.rmtree(folder := WORK / "decisions", ignore_errors=True)
+        requests = [workload.as_json(form(*request, bids=True) | {"slots": slots}) for request in workload.requests(20)]
+        with (
+            topslot_server(workload.model(400_000), "--decision-log", folder) as (url, _),
+            httpx.Client(base_url=url, trust_env=False) as client,
+        ):
+            answers = [client.post("/rank", content=request).text for request in requests]
+        pctr = len(workload.as_json(np.random.default_rng(0).random(20, np.float32).tolist()))
+        before = np.mean(
+            [len(request) + len(answer) + pctr + 70 for request, answer in zip(requests, answers, strict=True)]
+        )
+        now = sum(file.stat().st_size for file in folder.iterdir()) / len(requests)
+        rows.append(
+            [f"{form.__name__[3:]}, {slots or 'all'} ranked", f"{before:,.0f}", f"{now:,.0f}", f"{before / now:.1f}x"]
+        )
+    show(["Bytes for a request of 20 candidates", "Format 1", "Format 2", "Smaller by"], rows)
 
 
 def alerts():
@@ -252,4 +268,4 @@ def metrics_cost():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, swaps, overload, replicas, costs, vocabulary, alerts, metrics_cost)
+    run_parts(__doc__, swaps, overload, replicas, costs, decision_sizes, alerts, metrics_cost)

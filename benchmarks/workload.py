@@ -70,7 +70,7 @@ def config(conversions=False, lists=False):
     return path
 
 
-def model(count=4_000_000, ids=1_000_000, **options):
+def model(count=1_000_000, ids=1_000_000, **options):
     folder = WORK / "-".join(["model", str(count), str(ids), *options])
     if not (folder / "current").exists():
         timed([*TOPSLOT, "train", log(count, ids), "--config", config(**options), "--models", folder])

@@ -74,7 +74,7 @@ def test_requests_scored_together_score_as_they_do_alone(market, trained, monkey
 
     async def in_one_turn():
         batcher = Batcher()
-        return await asyncio.gather(*(batcher.score(engine, request) for request in requests))
+        return await asyncio.gather(*(batcher.score(engine, request, 1000) for request in requests))
 
     together = [scored.outputs["pctr"] for scored in asyncio.run(in_one_turn())]
     assert run.call_count == 1

@@ -1,33 +1,43 @@
-"""Scores the small requests of one turn of the event loop in one call. Nothing waits for more to arrive.
+"""Scores the requests of one turn of the event loop together. Nothing waits for more to arrive.
 
-A call's fixed cost is most of what a small request costs, and a busy worker finds several ready at once.
+Fixed costs are most of what a small request costs, and a busy worker finds several ready at once.
 """
 
 import asyncio
+from dataclasses import dataclass, field
 
 from topslot.api.engine import Arranged, Engine, Scored
 
-SMALL_BODY_BYTES = 16 << 10  # a larger request gains little, and would delay the others
+SMALL_BODY_BYTES = 64 << 10  # a larger request gains nothing from company
 _MOST_REQUESTS = 32
+_MOST_BYTES = 128 << 10  # of their bodies. More shares the fixed costs further, but no longer fits the CPU's cache.
+
+
+@dataclass
+class _Batch:
+    waiting: list[tuple[Arranged, asyncio.Future[Scored]]] = field(default_factory=list)
+    size: int = 0
 
 
 class Batcher:
     def __init__(self) -> None:
-        self._waiting: dict[Engine, list[tuple[Arranged, asyncio.Future[Scored]]]] = {}
+        self._batches: dict[Engine, _Batch] = {}
 
-    def score(self, engine: Engine, request: Arranged) -> asyncio.Future[Scored]:
+    def score(self, engine: Engine, request: Arranged, size: int) -> asyncio.Future[Scored]:
+        """`size` is that of the request's body."""
         loop = asyncio.get_running_loop()
-        if engine not in self._waiting:
-            self._waiting[engine] = []
+        if (batch := self._batches.get(engine)) is None:
+            batch = self._batches[engine] = _Batch()
             loop.call_soon(self._flush, engine)
-        self._waiting[engine].append((request, future := loop.create_future()))
-        if len(self._waiting[engine]) == _MOST_REQUESTS:
+        batch.waiting.append((request, future := loop.create_future()))
+        batch.size += size
+        if len(batch.waiting) == _MOST_REQUESTS or batch.size > _MOST_BYTES:
             self._flush(engine)
         return future
 
     def _flush(self, engine: Engine) -> None:
-        if batch := self._waiting.pop(engine, None):
-            _score(engine, batch)
+        if batch := self._batches.pop(engine, None):
+            _score(engine, batch.waiting)
 
 
 def _score(engine: Engine, batch: list[tuple[Arranged, asyncio.Future[Scored]]]) -> None:

@@ -46,7 +46,7 @@ class Dispatcher:
         try:
             arranged = engine.arrange(endpoint, body)
             is_small = size <= SMALL_BODY_BYTES and engine.can_join_a_batch(arranged.request)
-            scored = await self._batcher.score(engine, arranged) if is_small else engine.score(arranged)
+            scored = await self._batcher.score(engine, arranged, size) if is_small else engine.score(arranged)
             decided = engine.decide(endpoint, scored)
         except Exception as error:
             refusal = refusal_for(error)
