@@ -7,7 +7,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY service service
 COPY training training
-RUN python3 -m venv /opt/topslot && /opt/topslot/bin/pip install --no-cache-dir -c constraints.txt .
+RUN python3 -m venv /opt/topslot && /opt/topslot/bin/pip install --no-cache-dir -c constraints.txt ".[grpc]"
 
 FROM service-build AS training-build
 RUN /opt/topslot/bin/pip install --no-cache-dir -c constraints.txt ".[train]"

@@ -2,17 +2,19 @@
 
 import asyncio
 import gc
+import json
 import os
 import shutil
 import time
 from contextlib import ExitStack
-from itertools import product
 from pathlib import Path
 
 import httpx
 import numpy as np
+import polars as pl
 import uvloop
 
+import by_id
 import workload
 from harness import (
     HERE,
@@ -197,26 +199,34 @@ def costs():
     shutil.rmtree(WORK / "decisions")
 
 
+def _shop_requests(form, whole):
+    """From 20 of the shop's ads each."""
+    for line in by_id.bodies("whole" if whole else "ids", by_id.shop_ads(), 20, whole).read_text().splitlines():
+        body = json.loads(line)
+        bids = np.random.default_rng(len(line)).uniform(0.1, 3, 20).round(2)
+        yield form(body["context"], pl.DataFrame(body["candidates"]["features"] | {"bid": bids}), bids=True)
+
+
 def decision_sizes():
     """Format 1 held each request and its answer as they were sent, and every pctr."""
-    rows = []
-    for form, slots in product((as_rows, as_columns), (None, 4)):
+    cases = {
+        "the shop, whole features in rows": (by_id.shop_model(), _shop_requests(as_rows, whole=True)),
+        "the shop, by id in rows": (by_id.shop_model(), _shop_requests(as_rows, whole=False)),
+        "random features in rows": (workload.model(), (as_rows(*one, bids=True) for one in workload.requests(20))),
+        "random features in columns": (
+            workload.model(),
+            (as_columns(*one, bids=True) for one in workload.requests(20)),
+        ),
+    }
+    pctr, rows = workload.as_json(np.random.default_rng(0).random(20, np.float32).tolist()), []
+    for name, (models, requests) in cases.items():
         shutil.rmtree(folder := WORK / "decisions", ignore_errors=True)
-        requests = [workload.as_json(form(*request, bids=True) | {"slots": slots}) for request in workload.requests(20)]
-        with (
-            topslot_server(workload.model(400_000), "--decision-log", folder) as (url, _),
-            httpx.Client(base_url=url, trust_env=False) as client,
-        ):
-            answers = [client.post("/rank", content=request).text for request in requests]
-        pctr = len(workload.as_json(np.random.default_rng(0).random(20, np.float32).tolist()))
-        before = np.mean(
-            [len(request) + len(answer) + pctr + 70 for request, answer in zip(requests, answers, strict=True)]
-        )
-        now = sum(file.stat().st_size for file in folder.iterdir()) / len(requests)
-        rows.append(
-            [f"{form.__name__[3:]}, {slots or 'all'} ranked", f"{before:,.0f}", f"{now:,.0f}", f"{before / now:.1f}x"]
-        )
-    show(["Bytes for a request of 20 candidates", "Format 1", "Format 2", "Smaller by"], rows)
+        with topslot_server(models, "--decision-log", folder) as (url, _), httpx.Client(trust_env=False) as client:
+            texts = [workload.as_json(request | {"slots": 4}) for request in requests]
+            before = np.mean([len(text + client.post(f"{url}/rank", content=text).text + pctr) + 70 for text in texts])
+        now = sum(file.stat().st_size for file in folder.iterdir()) / len(texts)
+        rows.append([name, f"{before:,.0f}", f"{now:,.0f}", f"{before / now:.1f}x"])
+    show(["Bytes for 20 candidates and 4 slots", "Format 1", "Format 2", "Smaller by"], rows)
 
 
 def alerts():

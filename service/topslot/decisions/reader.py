@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import IO, Literal
 
 import msgspec
@@ -15,6 +16,7 @@ import numpy as np
 from topslot.api.bids import bids_of
 from topslot.api.requests import BidType, Id, Request, RequestReader
 from topslot.api.responses import Decided, RankResponse, rank_response
+from topslot.auction import Reason
 from topslot.decisions.records import FORMAT, MARK, Record, RecordOfFormat1, zstd
 from topslot.errors import LogError, RequestError
 from topslot.versions.split import Assignment
@@ -109,6 +111,9 @@ def _from_format_2(record: Record, place: str) -> Decision:
         )
     outputs = {name: np.array(values) for name, values in record.scores.items()}
     scores = bids_of(request, outputs).scores()
+    placed = {*record.page.winners, *chain(*record.page.dropped.values())}
+    if rest := [i for i in range(len(scores)) if i not in placed]:
+        record.page.dropped[Reason.NO_SLOT] = sorted(rest, key=scores.__getitem__, reverse=True)
     response = rank_response(Decided(record.model, record.request_id, request.ids, outputs, True, record.page, scores))
     return Decision(
         place, record.time, "rank", body, response, request.ids, record.scores, *_bids(request), record.split

@@ -1,7 +1,7 @@
 """A decision as it is stored: one line of JSON, in a Zstandard stream.
 
-Format 2 keeps the request as it came, and the answer as columns that name candidates by their index. That is a
-third of the text that format 1 wrote, which kept the answer as it was sent.
+Format 2 keeps the request as it came, and the answer as columns that name candidates by their index. Format 1 kept
+the answer as it was sent, and was not compressed.
 """
 
 import sys
@@ -10,9 +10,11 @@ import time
 import msgspec
 import numpy as np
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from topslot.api.requests import Body, Id
 from topslot.api.responses import Decided, Page, RankResponse
+from topslot.auction import Reason
 from topslot.versions.split import Assignment
 
 if sys.version_info >= (3, 14):
@@ -57,5 +59,7 @@ def encode_decision(body: Body, decided: Decided, split: Assignment | None = Non
     if b"\n" in request or b"\r" in request:  # JSON allows them only as white space
         request = request.translate(None, b"\r\n")
     scores = {name: values.astype(np.float64).round(_DECIMALS).tolist() for name, values in decided.outputs.items()}
+    if (page := decided.page) and Reason.NO_SLOT in page.dropped:  # they are all the rest
+        page = replace(page, dropped={why: who for why, who in page.dropped.items() if why is not Reason.NO_SLOT})
     now = round(time.time(), 3)
-    return _encode(Record(FORMAT, now, decided.model, decided.request_id, Raw(request), scores, decided.page, split))
+    return _encode(Record(FORMAT, now, decided.model, decided.request_id, Raw(request), scores, page, split))
