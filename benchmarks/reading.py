@@ -4,10 +4,13 @@ import resource
 import sys
 import time
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from harness import TOPSLOT, WORK, run_parts, show, timed, train
+from topslot.api.responses import Page
+from topslot.decisions.records import FORMAT, Record, zstd
 
 FILE_ROWS = 500_000
 CONFIG = """
@@ -72,6 +75,26 @@ def warehouse(rows, ending):
     return config, *(folder / name for name in ("impressions", "clicks", "orders"))
 
 
+def decision_log(rows):
+    """Calls of /rank with 20 candidates and 4 winners each, and their clicks and orders."""
+    folder, pages = WORK / f"decisions-{rows}", rows // 4
+    if not (config := folder / "config.toml").exists():
+        folder.mkdir(exist_ok=True)
+        features = ({"ad_id": f"ad{i}", "price": 1.5 * i} for i in range(20))
+        candidates = [{"id": i, "bid": 1.0, "features": given} for i, given in enumerate(features)]
+        request = msgspec.json.encode({"context": {"keyword": "kw", "device": "d"}, "candidates": candidates})
+        page, scores = Page([3, 1, 4, 15], [0.5] * 4, [0.1] * 4, {}), {"pctr": [0.1] * 20}
+        with zstd.open(folder / "decisions.jsonl.zst", "wb") as file:
+            for index in range(pages):
+                record = Record(FORMAT, 1.8e9 + index, "v", index, msgspec.Raw(request), scores, page)
+                file.write(msgspec.json.encode(record) + b"\n")
+        clicks = pl.DataFrame({"request_id": range(0, pages, 3), "id": 3})
+        clicks.write_csv(folder / "clicks.csv")
+        clicks.gather_every(10).write_csv(folder / "orders.csv")
+        config.write_text(CONFIG)
+    return config, *(folder / name for name in ("decisions.jsonl.zst", "clicks.csv", "orders.csv"))
+
+
 def measured(command):
     """Seconds, CPU seconds and peak megabytes."""
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -100,6 +123,12 @@ def join():
     """From three folders of Parquet to every joined row read once."""
     show_growth(
         {"join": lambda rows: [sys.executable, "-c", JOIN, *warehouse(rows, "parquet")]}, (2_000_000, 20_000_000)
+    )
+
+
+def decisions():
+    show_growth(
+        {"join of a decision log": lambda rows: [sys.executable, "-c", JOIN, *decision_log(rows)]}, (500_000, 5_000_000)
     )
 
 
@@ -139,4 +168,4 @@ def small_files():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, join, commands, small_files)
+    run_parts(__doc__, join, decisions, commands, small_files)
