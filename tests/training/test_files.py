@@ -83,6 +83,7 @@ def test_whatever_a_csv_writer_wrote_comes_back_at_any_block_size(tmp_path_facto
     [
         ("Clicks, March\n\nclick,x,y\n0,a,1\n1,b,2\n", "log.csv", "line 1: this looks like a title.*on line 3"),
         ("Clicks;;\nclick;x;y\n0;a;1\n", "log.csv", "line 1: this looks like a title"),
+        ("x,ad,click\na,b,1\nTotal,,1\n", "log.csv", "line 3: this looks like a line of totals"),
         ("0,a28,tea\n1,a3,tea\n", "log.csv", "header is missing.*reading.column_names"),
         (b"c,x\n0,a\n1,caf\xe9\n", "log.csv", "line 3: it is not UTF-8"),
         ("c,x\n0," + "a" * (2**20 + 1), "log.csv", "line 2: column `x`.*at most 1 MiB"),
@@ -94,7 +95,7 @@ def test_whatever_a_csv_writer_wrote_comes_back_at_any_block_size(tmp_path_facto
         (bz2.compress(b"c,x\n0,a\n")[:-9], "log.csv.bz2", "cannot be decompressed"),
         ("PK", "log.xlsx", "an Excel workbook"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_the_cause_is_named(save, content, name, message):
     with pytest.raises(LogError, match=message):

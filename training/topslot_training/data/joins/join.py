@@ -120,7 +120,7 @@ def _partitions(blocks: SpillFile, events: Events, rules: Rules) -> Iterator[Mat
         spread = pl.when(pl.col("key").is_null()).then(keyless).otherwise("page")
         return frame.select(spread.hash() % count).to_series().cast(pl.Int64).to_numpy()
 
-    sides = [regroup(gather_rows(side, 2 * PARTITION_ROWS), part_of, count) for side in (blocks, events.frames)]
+    sides = [regroup(gather_rows(side, PARTITION_ROWS), part_of, count) for side in (blocks, events.frames)]
     for part in range(count):
         yield match_events(sides[0].read(part), sides[1].read(part), rules)
 

@@ -82,8 +82,16 @@ class DelimitedFile(LogFile):
                 records = replace(records, bare=True)  # its writer does not quote, so `"red shoes"` keeps its quotes
                 settled, unfinished, _ = _settled(block, records, more=False)
             if len(rows := settled.filter(self._is_row(settled["line"], keep_empty))):
+                if following is None:
+                    self._refuse_total(*rows.row(-1))
                 yield rows
             block = None if following is None else pl.concat([unfinished, following])
+
+    def _refuse_total(self, number: int, line: str) -> None:
+        """A spreadsheet's last line of sums leaves the columns of text empty."""
+        first, *others = (cell.strip(' "').lower() for cell in line.split(self.header.separator))
+        if first in ("total", "totals", "grand total") and "" in others:
+            raise LogError(f"{self.place(number)}: this looks like a line of totals, which is no row. Remove it")
 
     def _is_row(self, lines: pl.Series, keep_empty: bool) -> pl.Series:
         """Blank lines and repeats of the header are not rows; nor, unless kept, is `,,,`."""
