@@ -10,10 +10,10 @@ from topslot_training.analysis.inspection.profile import Profile
 from topslot_training.data.reading import times, values
 from topslot_training.data.reading.names import WHEN, plain_name
 
-_AFTERWARDS = (
-    r"(.*_)?(propensity|pscore|bid(ding)?|cpc|cost|spend|revenue|paid|pay(ing)?_?price|dwell|rating|pcvr|true)(_.*)?"
-)
-_ID = r"(.*_)?(id|hash|code|key|zip|uuid|type|category)(_.*)?|user|advertiser|campaign|brand|site|app|city|country|ip|os|device"
+_PRICES = r"bid(ding)?|cpc|cost|spend|revenue|paid|pay(ing)?_?price"
+_AFTERWARDS = rf"(.*_)?({_PRICES}|propensity|pscore|dwell|rating|pcvr|true)(_.*)?"
+_THINGS = "user|advertiser|campaign|brand|site|app|city|country|ip|os|device"
+_ID = rf"(.*_)?(id|hash|code|key|zip|uuid|type|category)(_.*)?|{_THINGS}"
 _AMOUNT = r"(.*_)?(n|num|count|cnt|total|price|amount|budget|age|views|clicks|length|duration|days|seconds)(_.*)?"
 _WORDS = r"(.*_)?(query|title|headline|description|text|search|terms?)"
 _LOCAL_DATE = r"^(\d\d?[-/.]\d\d?[-/.]\d{4}\b|\d{4}/\d\d?/\d\d?\b|\d\d?/\d\d?/\d\d\b)"

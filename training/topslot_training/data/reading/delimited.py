@@ -6,6 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
+from topslot.errors import LogError
 from topslot_training.data.reading.base import Batch, LogFile, naming
 from topslot_training.data.reading.header import Header, read_header
 from topslot_training.data.reading.lines import line_blocks
