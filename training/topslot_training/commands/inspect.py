@@ -10,17 +10,15 @@ from topslot.errors import ConfigError, LogError
 from topslot_training.analysis.inspection import evidence
 from topslot_training.analysis.inspection.findings import finding, mixed_columns, reading_findings, repeats
 from topslot_training.analysis.inspection.guess import Guess
-from topslot_training.analysis.inspection.kinds import guess_kinds
-from topslot_training.analysis.inspection.links import guess_event_key, guess_table, named_table
-from topslot_training.analysis.inspection.parts import guess_parts
-from topslot_training.analysis.inspection.profile import Profile, profile_columns
-from topslot_training.config import ConfigSource, Reading, load_config
-from topslot_training.data.joins.events import EventFile
+from topslot_training.analysis.inspection.guessing import first_guess
+from topslot_training.analysis.inspection.links import named_table
+from topslot_training.analysis.inspection.profile import profile_columns
+from topslot_training.config import ConfigSource, load_config
 from topslot_training.data.joins.opening import find_events, open_logs
 from topslot_training.data.joins.records import is_decision_log
 from topslot_training.data.loading import read_log
 from topslot_training.data.log import Log
-from topslot_training.data.reading.files import LogFile, Sources, find_files, find_sources, open_sources
+from topslot_training.data.reading.files import Sources, find_sources, open_sources
 from topslot_training.report.inspection import audit
 from topslot_training.report.printing import printed_by
 
@@ -58,15 +56,11 @@ def inspect(
         raise LogError(f"{files[0].path} has no rows")
     if recorded:
         profiles = {name: p for name, p in profiles.items() if not name.startswith(("decision:", "event:"))}
-    keys: dict[str, str] = {}
     if config is None:
-        guess = _guess(files, profiles, event_files, recorded, start.reading)
-        keys = _add_tables(guess, profiles, _by_name(tables), start.reading)
-        unsorted = [p for p in profiles.values() if p.name not in guess.left_out]
-        guess_kinds(guess, unsorted, {table["key"] for table in guess.tables.values()})
-        _drop_idle_tables(guess, keys)
+        guess = first_guess(files, profiles, event_files, _by_name(tables), start.reading)
     else:
         guess = Guess.of(start)
+
     findings = mixed_columns([p for p in profiles.values() if guess.kinds.get(p.name) not in ("list", "text")])
     findings += repeats(files, rows, None, "rows repeat an earlier row exactly")
     result = {"files": [path for file in files for path in file.paths], "rows": rows, "clicks": None}
@@ -78,14 +72,12 @@ def inspect(
             result |= _totals(log)
             findings += evidence.drop_leaks(guess, log, profiles) + reading_findings(log, opened.join)
         if config is None:
-            evidence.settle_integers(guess, log)
-            guess.context = evidence.shared_by_requests(guess, log, keys)
-            evidence.guess_segment(guess)
-            _drop_idle_tables(guess, keys)
+            evidence.refine(guess, log)
     elif write_config:
         raise LogError(f"no column looks like the click, among {list(profiles)}: {_NO_CLICK}")
     else:
         findings.append(finding(1, f"no column looks like the click: {_NO_CLICK}", []))
+
     if write_config:
         _write_new(Path(write_config), guess)
     columns = [
@@ -96,50 +88,10 @@ def inspect(
     return result | ({"config": guess.sections()} if config is None else {})
 
 
-def _guess(
-    files: list[LogFile], profiles: dict[str, Profile], event_files: list[EventFile], recorded: bool, reading: Reading
-) -> Guess:
-    """The parts and the events' key. Only columns that all files have can be used."""
-    guess = Guess(reading=reading.model_dump(exclude_defaults=True))
-    for name in profiles.keys() - set.intersection(*(set(file.columns) for file in files)):
-        guess.drop(name, "it is not in every file")
-    usable = [p for p in profiles.values() if p.name not in guess.left_out]
-    guess_parts(guess, usable, clicks_elsewhere=any(source.kind != "conversion" for source in event_files))
-    if recorded:  # the service's records have the other parts
-        guess.parts = {part: name for part, name in guess.parts.items() if part in ("click", "ad", "query")}
-        return guess
-    named = [name for name in guess.parts.values() if name not in guess.unsure]
-    if not named and (headless := next((file for file in files if file.lacks_header), None)):
-        raise LogError(f"{headless.path}: {headless.describe_header()}")
-    if event_files:
-        guess_event_key(guess, files[0], usable, event_files)
-    return guess
-
-
 def _by_name(tables: Mapping[str, Any] | Sequence[str | Path]) -> Mapping[str, Any]:
     if isinstance(tables, Mapping):
         return {name: str(source) if isinstance(source, Path) else source for name, source in tables.items()}
     return dict(named_table(str(text)) for text in ([tables] if isinstance(tables, str | Path) else tables))
-
-
-def _add_tables(
-    guess: Guess, profiles: dict[str, Profile], tables: Mapping[str, Any], reading: Reading
-) -> dict[str, str]:
-    """Their columns join `profiles`. Returns the key of each column that was added."""
-    keys: dict[str, str] = {}
-    in_log = dict(profiles)
-    for name, source in tables.items():
-        own = profile_columns(files := find_files(source, reading))
-        table = guess.tables[name] = {"path": source} | guess_table(name, own, in_log, files)
-        added = {column: profile for column, profile in own.items() if column not in profiles}
-        profiles |= added
-        keys |= dict.fromkeys(added, table["key"])
-    return keys
-
-
-def _drop_idle_tables(guess: Guess, keys: dict[str, str]) -> None:
-    used = {keys[name] for name in guess.kinds if name in keys}
-    guess.tables = {name: table for name, table in guess.tables.items() if table["key"] in used}
 
 
 def _write_new(path: Path, guess: Guess) -> None:

@@ -23,7 +23,13 @@ def drop_leaks(guess: Guess, log: Log, profiles: dict[str, Profile]) -> list[Fin
     return found
 
 
-def settle_integers(guess: Guess, log: Log) -> None:
+def refine(guess: Guess, log: Log) -> None:
+    _settle_integers(guess, log)
+    guess.context = _shared_by_requests(guess, log)
+    _guess_segment(guess)
+
+
+def _settle_integers(guess: Guess, log: Log) -> None:
     sample = log.sample
     views = (sample["weight"] / sample.get_column("stands_for", default=pl.Series([1.0]))).to_numpy().astype(np.float64)
     clicks, ads = views * sample["label"].to_numpy(), sample["ad"].to_numpy() if "ad" in sample else None
@@ -37,18 +43,16 @@ def settle_integers(guess: Guess, log: Log) -> None:
             )
 
 
-def guess_segment(guess: Guess) -> None:
+def _guess_segment(guess: Guess) -> None:
     """Placements have different layouts, so each may need a position curve of its own."""
     shared = [name for name in guess.context if guess.kinds[name] == "categorical"]
     if "position" in guess.parts and (found := named_like("(placement|surface|page_type|layout)(_id|_type)?", shared)):
         guess.parts["segment"] = found[0]
 
 
-def shared_by_requests(guess: Guess, log: Log, keys: dict[str, str]) -> list[str]:
-    """Features that never differ within a request; without request ids, just the query.
-
-    `keys` gives the key of each feature that a table supplies: such a feature goes where its key goes.
-    """
+def _shared_by_requests(guess: Guess, log: Log) -> list[str]:
+    """Features that never differ within a request; without request ids, just the query. A table's follow its key."""
+    keys = {name: guess.tables[table]["key"] for name, table in guess.table_of.items()}
     names = [name for name in guess.kinds if name != guess.parts.get("ad") and name not in keys]
     rows = next(rows for rows in log.batches() if len(rows))
     if not log.config.columns.request or (requests := rows["request"].n_unique()) == len(rows):

@@ -20,6 +20,8 @@ class Guess:
     reading: dict[str, Any] = field(default_factory=dict)
     event_key: list[str] = field(default_factory=list)
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
+    table_of: dict[str, str] = field(default_factory=dict)
+    """For each column that a table brings, that table's name."""
     left_out: dict[str, str] = field(default_factory=dict)
     """Each column that is neither a part nor a feature, and why."""
     unsure: dict[str, str] = field(default_factory=dict)
@@ -50,13 +52,13 @@ class Guess:
 
     def sections(self) -> dict[str, dict[str, Any]]:
         """The config as a dict."""
-        return {name: keys for name, keys in (self._sections() | {"tables": self.tables}).items() if keys}
+        return {name: keys for name, keys in (self._sections() | {"tables": self._used_tables()}).items() if keys}
 
     def toml(self, folder: Path) -> str:
         """For a file in `folder`, from where it finds its tables."""
         tables = {
             f"tables.{_key(name)}": table | {"path": _from(folder, table["path"])}
-            for name, table in self.tables.items()
+            for name, table in self._used_tables().items()
         }
         lines = ["# Guessed by `topslot inspect`. Check that every feature is known before the auction."]
         for section, keys in (self._sections() | tables).items():
@@ -64,6 +66,10 @@ class Guess:
         lines += ["", *(f"# unsure of {_quoted(name)}: {why}" for name, why in self.unsure.items())]
         lines += [f"# left out {_quoted(name)}: {why}" for name, why in self.left_out.items()]
         return "\n".join(lines) + "\n"
+
+    def _used_tables(self) -> dict[str, dict[str, Any]]:
+        used = {self.table_of.get(name) for name in self.kinds}
+        return {name: table for name, table in self.tables.items() if name in used}
 
     def _sections(self) -> dict[str, dict[str, Any]]:
         features = {key: [name for name in self.kinds if self.kinds[name] == kind] for kind, key in _KEYS.items()}

@@ -39,6 +39,8 @@ def guess_event_key(guess: Guess, file: LogFile, profiles: list[Profile], event_
     for key in (key for size in range(1, _LONGEST_KEY + 1) for key in combinations(names, size)):
         if values.row_hashes(rows[list(key)]).n_unique() >= _NEARLY_UNIQUE * len(rows):
             guess.event_key = list(key)
+            if len(key) == 1 and key[0] not in parts.values():
+                guess.drop(key[0], "it is the events' key, and each row has its own")
             return
     guess.event_key = names
     guess.unsure[names[0]] = "no shared columns tell all rows apart, so an event goes to the latest row with its key"
