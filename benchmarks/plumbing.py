@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -106,7 +107,7 @@ def hung():
 
 
 def outsized():
-    """Each goes to a fresh worker. The status is blank where the connection was closed."""
+    """Each goes to a fresh worker that may take 400 MB more. The status is blank where the connection was closed."""
     context, ads = next(workload.requests(1, lists=True))
 
     def post(body, header=b""):
@@ -127,15 +128,17 @@ def outsized():
     rows = []
     for name, request in cases.items():
         with topslot_server(workload.model(400_000, lists=True)) as (url, server):
+            (worker,) = workers_of(server)
+            resource.prlimit(worker, resource.RLIMIT_DATA, ((megabytes(worker, "VmData", "status") + 400) << 20,) * 2)
             started, status = time.perf_counter(), b""
             with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), 30) as connection:
                 with suppress(ConnectionError):
                     connection.sendall(request)
                 with suppress(ConnectionError):
                     status = connection.recv(100)[9:12]
-            peak = megabytes(workers_of(server)[0], "VmHWM", "status")
-            rows.append([name, status.decode(), f"{1000 * (time.perf_counter() - started):.0f}", peak])
-    show(["Request", "Status", "ms", "The worker's peak MB"], rows)
+            rows.append([name, status.decode(), f"{1000 * (time.perf_counter() - started):.0f}"])
+            assert workers_of(server) == [worker], "the worker died"
+    show(["Request", "Status", "ms"], rows)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from topslot.features.batch import BatchLayout
 from topslot.features.encoder import Encoder
+from topslot.features.kinds.text import normalise
 from topslot.features.matches import overlap
 from topslot.features.scaling import Projection
 from topslot.features.schema import Feature, Scaling, Schema, TableSchema
@@ -117,6 +118,10 @@ def test_a_batch_by_id_equals_whole_rows(requests):
     assert_same(layout.as_one(inputs, pairing), PLAIN.encode(columns_of(rows, rows)))
     for part, (context, ads) in zip(layout.apart(inputs, counts), requests, strict=True):
         assert_same(part, ENCODER.encode(columns_of([context], ads)))
+
+
+def test_an_endless_run_of_marks_is_cut_before_it_is_sorted():
+    assert normalise("x" + "\u0316\u0301" * 500_000 + " Été") == "x" + "\u0316" * 16 + "\u0301" * 16 + " été"
 
 
 def test_overlaps_by_hand():

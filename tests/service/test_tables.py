@@ -87,6 +87,7 @@ def test_prices_in_cents_show_in_the_metrics(server):
     [
         (pl.DataFrame({"ad": range(51), "look": [[0.0, 1.0]] * 51}), "102 floats"),
         (pl.DataFrame({"ad": [1], "title": "shoes " * 1000}), "1,500 tokens"),
+        (pl.DataFrame({"ad": [1], "title": "\ufdfa" * 200}), "1,650 tokens"),
         (pl.DataFrame({"ad": [1], "look": [[0.0]]}), "features.look[0]"),
     ],
 )

@@ -59,22 +59,30 @@ def as_in_csv(joined: str) -> str:
     return joined
 
 
-def _powers(count: int) -> tuple[Keys, Keys]:
-    """The first powers of the base and of its inverse, modulo 2^64."""
-    return np.full(count, _BASE, np.uint64).cumprod(), np.full(count, pow(_BASE, -1, 2**64), np.uint64).cumprod()
+_UP, _DOWN = (np.full(2 * _BLOCK_BYTES, base, np.uint64).cumprod() for base in (_BASE, pow(_BASE, -1, 2**64)))
+"""The first powers of the base and of its inverse, modulo 2^64."""
 
 
-_POWERS = _powers(2 * _BLOCK_BYTES)
+def _hash_long(value: bytes) -> Keys:
+    """One value that is longer than a block, piece by piece."""
+    total = 0
+    for start in range(0, len(value), len(_UP)):
+        piece = np.frombuffer(value[start : start + len(_UP)], np.uint8)
+        total += int(piece @ _UP[: len(piece)]) * pow(_BASE, start, 2**64)
+    return np.array([total % 2**64], np.uint64)
 
 
 def _hash_block(block: bytes) -> Keys:
-    up, down = _POWERS if len(block) <= 2 * _BLOCK_BYTES else _powers(len(block))
+    """Each value comes after a separator. Only the last can make the block too long."""
+    if len(block) > len(_UP):
+        before, _, last = block.rpartition(b"\0")
+        return np.concatenate([*([_hash_block(before)] if before else []), _hash_long(last)])
     data = np.frombuffer(block, np.uint8)
     starts = np.logical_not(data).nonzero()[0]
     terms = data.astype(np.uint64)
-    terms *= up[: len(block)]
+    terms *= _UP[: len(block)]
     hashes: Keys = np.add.reduceat(terms, starts)
-    hashes *= down.take(starts)
+    hashes *= _DOWN.take(starts)
     return hashes
 
 

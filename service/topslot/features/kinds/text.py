@@ -18,12 +18,15 @@ from topslot.features.schema import Feature
 from topslot.features.text import SEPARATOR, join, polynomial_hashes
 
 _BYTES_A_TOKEN = 4  # words are longer, but Chinese gives two tokens for every three bytes
+_CHARACTERS_EXPANDED = 1_500_000  # when counting tokens. More takes longer, and is near the default limit as it is.
 
 # Stored versions hold the hashes of words, so these rules are part of their format.
 _APOSTROPHES = "'\u2019\u02bc`"  # dropped, so that "men's" is "mens"
 _UNSPACED = re.compile(  # Thai and Lao, kana, and Han characters
     "[\u0e00-\u0eff\u3005\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af]+"
 )
+_MOST_MARKS = 32
+_RUN_OF_MARKS = re.compile(rf"(?:[^\w\s\0-\x7f]|[\uff9e\uff9f]){{{_MOST_MARKS},}}+")  # symbols too, which are no words
 _IN_ASCII = bytes(ord(c.lower() if c.isalnum() or c == SEPARATOR else " ") for c in map(chr, range(128))).ljust(256)
 
 
@@ -41,11 +44,16 @@ def _characters_and_neighbours(run: re.Match[str]) -> str:
     return " ".join(["", *characters, *map(str.__add__, characters, characters[1:]), ""])
 
 
+def _compatible(text: str) -> str:
+    """NFKC. It sorts a run of combining marks in quadratic time, so one that is longer than any script needs is cut."""
+    return unicodedata.normalize("NFKC", _RUN_OF_MARKS.sub(lambda run: run[0][:_MOST_MARKS], text))
+
+
 def normalise(joined: str) -> str:
     """Texts with SEPARATOR between them, reduced to words and spaces."""
     if joined.isascii():
         return joined.encode().translate(_IN_ASCII, b"'`").decode()
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", joined).casefold())
+    folded = unicodedata.normalize("NFKC", _compatible(joined).casefold())
     spaced = folded.translate({ord(character): _in_a_word(character) for character in set(folded)})
     return _UNSPACED.sub(_characters_and_neighbours, spaced)
 
@@ -67,7 +75,10 @@ def parse(features: Sequence[Feature], columns: Sequence[Any]) -> list[Parsed]:
 
 
 def _tokens(column: Any) -> int:
-    return len(join(column).encode(errors="surrogatepass")) // _BYTES_A_TOKEN
+    text = join(column)
+    if not text.isascii():  # one character may stand for eighteen
+        text = _compatible(text[:_CHARACTERS_EXPANDED]) + text[_CHARACTERS_EXPANDED:]
+    return len(text.encode(errors="surrogatepass")) // _BYTES_A_TOKEN
 
 
 KIND = FeatureKind("bag", lambda _: categorical.Category, parse, _tokens)
