@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topslot.api.engine import Engine, Scored
+from topslot.api.engine import Engine
+from topslot.api.scoring import Scored
 from topslot.errors import RequestError
 from topslot.features.encoder import Encoder
 from topslot.features.schema import Feature, Scaling, Schema

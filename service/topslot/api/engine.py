@@ -2,10 +2,7 @@
 
 import os
 from functools import reduce
-from itertools import accumulate
-from operator import iadd, itemgetter
 from random import Random
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,33 +20,15 @@ from topslot.api.responses import (
     score_response,
     unknown_ids,
 )
-from topslot.features.batch import BatchLayout
+from topslot.api.scoring import Arranged, BatchScorer, Scored, score_alone
 from topslot.features.drift import DriftMeter
-from topslot.features.encoder import Columns
 from topslot.features.schema import Feature
 from topslot.features.tables import ADVERTISER
 from topslot.scorer import Scorer
 from topslot.settings import Settings
-from topslot.types import Arrays, Bools
+from topslot.types import Bools
 
 ENDPOINTS = ("score", "rank")
-
-_REPEATABLE_VALUES = 150  # to repeat a context of this many ids and tokens costs about what a call of the graph does
-
-
-class Arranged(NamedTuple):
-    request: Request
-    columns: Columns
-
-
-class Scored(NamedTuple):
-    request: Request
-    columns: Columns
-    inputs: Arrays
-    """Of a request that was scored with others in one call, only what tells its curve."""
-    outputs: Arrays
-    unknown: dict[str, Bools] = {}
-    """For each table, the rows whose key it lacks."""
 
 
 class Engine:
@@ -60,9 +39,8 @@ class Engine:
         schema = scorer.manifest.encoder
         self.features = features = schema.features
         self._of_any_length = [f for f in features if f.form in ("bag", "vector")]
-        self._in_context = {f.name for f in features if f.context}
         self._candidate_tables = [table.name for table in schema.candidate_tables]
-        self._layout = BatchLayout(schema)
+        self.score_together = BatchScorer(scorer)
         advertiser = Feature(name=ADVERTISER, kind="categorical", optional=True)  # for the auction, if not the model
         for_rank = features if any(f.name == ADVERTISER for f in features) else [*features, advertiser]
         self._readers = {
@@ -84,60 +62,10 @@ class Engine:
         return Arranged(request, columns)
 
     def score(self, arranged: Arranged) -> Scored:
-        request, columns = arranged
-        inputs, unknown = self.scorer.encoder.encode_requests(columns) if columns else ({}, {})
-        return Scored(request, columns, inputs, self.scorer.run(inputs, len(request.ids)), unknown)
+        return score_alone(self.scorer, arranged)
 
     def evaluate(self, endpoint: str, body: Body) -> Scored:
         return self.score(self.arrange(endpoint, body))
-
-    def can_join_a_batch(self, request: Request) -> bool:
-        return bool(request.ids) and self._in_context.isdisjoint(request.features)
-
-    def score_together(self, requests: list[Arranged]) -> list[Scored]:
-        """Encoded at once, which shares most fixed costs. Very small ones share a call of the graph, too."""
-        if len(requests) == 1:
-            return [self.score(requests[0])]
-        counts = [len(request.ids) for request, _ in requests]
-        pairing = np.arange(len(counts)).repeat(counts)
-        inputs, unknown = self.scorer.encoder.encode_requests(self._merged(requests, counts), pairing)
-        rows = [slice(end - count, end) for count, end in zip(counts, accumulate(counts), strict=True)]
-        repeated = self._layout.context_values(inputs) * (len(pairing) / len(counts) - 1)
-        if self.scorer.manifest.held and repeated < _REPEATABLE_VALUES * len(counts):
-            together = inputs if len(pairing) == len(counts) else self._layout.as_one(inputs, pairing)
-            found = self.scorer.run(together, len(pairing)).items()
-            outputs = [{name: values[own] for name, values in found} for own in rows]
-            segmented = self.scorer.manifest.curve.segment is not None
-            parts = [{"context_ids": inputs["context_ids"][k : k + 1]} if segmented else {} for k in range(len(rows))]
-        else:
-            parts = list(self._layout.apart(inputs, counts))
-            outputs = list(map(self.scorer.run, parts, counts))
-        masks = (
-            [
-                {
-                    name: mask[own if name in self._candidate_tables else slice(k, k + 1)]
-                    for name, mask in unknown.items()
-                }
-                for k, own in enumerate(rows)
-            ]
-            if unknown
-            else [{}] * len(rows)
-        )
-        return [Scored(*arranged, *rest) for arranged, *rest in zip(requests, parts, outputs, masks, strict=True)]
-
-    def _merged(self, requests: list[Arranged], counts: list[int]) -> Columns:
-        """One request may bring a feature that another leaves to its table."""
-        merged: dict[str, list[Any]] = {}
-        given = [columns for _, columns in requests]
-        for name in set[str]().union(*given):
-            try:
-                merged[name] = reduce(iadd, map(itemgetter(name), given), [])
-            except KeyError:
-                gaps = [[None] * (1 if name in self._in_context else count) for count in counts]
-                merged[name] = [
-                    value for columns, gap in zip(given, gaps, strict=True) for value in columns.get(name, gap)
-                ]
-        return merged
 
     def decide(self, endpoint: str, scored: Scored) -> Decided:
         request, unknown = scored.request, self._unknown_candidates(scored)
@@ -166,9 +94,8 @@ class Engine:
         request, columns = self.arrange("score", body)
         size = len(request.ids)
         limits.check_explainable(columns, size, self.features, explanation.evaluations(self.scorer), self._settings)
-        table = {"id": request.ids} | {
-            name: values.tolist() for name, values in explanation.explain(self.scorer, columns, size).items()
-        }
+        parts = explanation.explain(self.scorer, columns, size)
+        table = {"id": request.ids} | {name: values.tolist() for name, values in parts.items()}
         rows = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
         unknown = unknown_ids(request.ids, self._unknown_candidates(self.score(Arranged(request, columns))))
         return Explanations(self.version, rows if request.in_rows else table, unknown)

@@ -6,7 +6,8 @@ Fixed costs are most of what a small request costs, and a busy worker finds seve
 import asyncio
 from dataclasses import dataclass, field
 
-from topslot.api.engine import Arranged, Engine, Scored
+from topslot.api.engine import Engine
+from topslot.api.scoring import Arranged, Scored
 
 SMALL_BODY_BYTES = 64 << 10  # a larger request gains nothing from company
 _MOST_REQUESTS = 32

@@ -45,7 +45,7 @@ class Dispatcher:
         engine, assignment = (chosen, None) if chosen else arms.assign(body)
         try:
             arranged = engine.arrange(endpoint, body)
-            is_small = size <= SMALL_BODY_BYTES and engine.can_join_a_batch(arranged.request)
+            is_small = size <= SMALL_BODY_BYTES and engine.score_together.admits(arranged.request)
             scored = await self._batcher.score(engine, arranged, size) if is_small else engine.score(arranged)
             decided = engine.decide(endpoint, scored)
         except Exception as error:

@@ -2,7 +2,8 @@
 
 from time import perf_counter
 
-from topslot.api.engine import Engine, Scored
+from topslot.api.engine import Engine
+from topslot.api.scoring import Scored
 from topslot.server.metrics import Metrics
 
 TIME_SHARE = 0.01
