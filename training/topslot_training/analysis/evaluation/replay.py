@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from topslot.api.bids import bids_of
-from topslot.api.engine import Engine, Scored
+from topslot.api.engine import Engine
 from topslot.api.requests import BidType, Id
+from topslot.api.scoring import Scored
 from topslot.scorer import Scorer
 from topslot.settings import Settings
 from topslot_training.data.joins.decisions import Decision
