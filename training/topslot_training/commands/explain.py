@@ -5,6 +5,7 @@ from typing import overload
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 from topslot.explanation import BASE, column_of, explain_parsed
 from topslot.scorer import Scorer
@@ -31,4 +32,5 @@ def explain(
         parsed = completed(scorer.encoder, some)
         return explain_parsed(scorer, parsed, scorer.run(scorer.encoder.assemble(parsed), len(some))["pctr"])
 
-    return annotate(rows, scorer, out, added, contributions)
+    with threadpool_limits(1, "blas"):  # the rows are already divided among the cores
+        return annotate(rows, scorer, out, added, contributions)
