@@ -27,7 +27,7 @@ class FieldLookup:
 
     def keys(self, parsed: Mapping[str, Parsed], pairing: Ints | None = None) -> list[Keys]:
         """Where there are several contexts, `pairing` says each candidate's."""
-        hashes = [parsed[name].values for name in self._features]
+        hashes = [parsed[name].hashes() for name in self._features]
         counts, start = list(map(len, hashes)), 0
         salted = mixed(np.concatenate(hashes), self._salts.repeat(counts))
         own = [salted[start : (start := start + count)] for count in counts]

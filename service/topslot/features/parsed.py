@@ -6,10 +6,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from topslot.types import Bools, Ints
+from topslot.types import Bools, Ints, Keys
 
 Form = Literal["id", "bag", "number", "vector"]
 """The shapes of value that a model can use. Every kind of feature is parsed into one of them."""
+
+_DROPPED_BITS = 42  # of a float's 52, which keeps whole numbers up to 2,048 apart. It is part of the format.
 
 
 class Parsed(NamedTuple):
@@ -38,6 +40,13 @@ class Parsed(NamedTuple):
         else:
             found = np.isnan(self.values if self.values.ndim == 1 else self.values[:, 0])
         return np.asarray(found, np.bool_)
+
+    def hashes(self) -> Keys:
+        """The values as ids. Numbers that agree in their first three digits or so are one id."""
+        if self.values.dtype == np.uint64:
+            return self.values
+        rounded: Keys = (np.asarray(self.values + 0.0, np.float64).view(np.uint64) + (1 << _DROPPED_BITS - 1) >> _DROPPED_BITS) + 1
+        return np.where(np.isnan(self.values), np.uint64(0), rounded)
 
     def take(self, rows: Ints, ends: Ints | None = None) -> "Parsed":
         """These rows, in this order. `ends` is the running sum of `sizes`, for a caller that keeps it."""

@@ -66,6 +66,8 @@ class Field(NamedTuple):
     features: tuple[str, ...]
     context: bool
     bag: bool = False
+    pair: bool = False
+    """It is one of `Schema.pairs`, so it has effects but no embeddings."""
 
     @property
     def name(self) -> str:
@@ -85,7 +87,7 @@ class Schema(Record):
 
     features: list[Feature]
     pairs: list[tuple[str, ...]] = []
-    """Categorical features, two or more, whose combination is an id of its own."""
+    """Features whose combination is an id of its own. A number may be among them, or alone: it counts by its value."""
     matches: list[tuple[str, str]] = []
     """Features that are compared: a bag with a bag or an id, or a vector with a vector."""
     tables: list[TableSchema] = []
@@ -115,7 +117,7 @@ class Schema(Record):
         found = [Field((f.name,), side, bag=True) for side in SIDES.values() for f in self.of_form("bag", side)]
         for side in SIDES.values():
             found += [Field((f.name,), side) for f in self.of_form("id", side)]
-            found += [Field(pair, side) for pair in self.pairs if self.is_context(pair) == side]
+            found += [Field(pair, side, pair=True) for pair in self.pairs if self.is_context(pair) == side]
         return found
 
     @property

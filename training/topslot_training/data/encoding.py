@@ -67,7 +67,7 @@ def count_ids(
         [pl.DataFrame(schema=_TALLY)],
     )
     for rows in gather_rows(frames, _COUNTED_ROWS) if schema.fields else ():
-        parsed = parsed_features((f for f in schema.features if f.form in ("id", "bag")), rows)
+        parsed = parsed_features((f for f in schema.features if f.form != "vector"), rows)
         weights = rows.select(count="weight", recent=(pl.col("weight") * recency).cast(pl.Float32))
         for index, (field, keys) in enumerate(zip(schema.fields, encoder.keys(parsed), strict=True)):
             sizes = parsed[field.features[0]].sizes
@@ -85,7 +85,7 @@ def fit_encoding(
     tally = _merged(tallies) if len(tallies) > 1 else tallies[0]
     if len(tally) > most:
         say(f"the log has over {most:,} ids (features.max_ids): those seldom seen of late are scored as unseen")
-    embeddable = [index for index, field in enumerate(schema.fields) if len(field.features) == 1]
+    embeddable = [index for index, field in enumerate(schema.fields) if not field.pair]
     often = (pl.col("count") >= EMBEDDED_FROM) & pl.col("field").is_in(embeddable)
     tally = _kept(tally, schema, most).sort(~often, -pl.col("count"), "key")  # common ids together suit the CPU's cache
     embedded, fields = int(tally.select(often.sum()).item()), len(schema.fields)

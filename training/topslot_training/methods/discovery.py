@@ -13,6 +13,7 @@ from topslot.features.scaling import Projection
 from topslot.features.schema import Number, Schema
 from topslot.types import Floats
 from topslot_training.data.encoding import count_ids, fit_encoding
+from topslot_training.data.parsed import parsed_features
 from topslot_training.methods.examples import clicks_of, encoded, examples_of, field_groups
 from topslot_training.methods.matching import find_matches
 from topslot_training.stats.effects.content import fit_basis
@@ -22,8 +23,9 @@ from topslot_training.stats.effects.solver import Fitted
 from topslot_training.stats.effects.window import Window
 
 _SEARCH_ROUNDS = 2  # each refits the model with what the last one found
-_MOST_PAIRS, _PAIRS_A_ROUND = 12, 7  # each pair costs every candidate a look-up
+_MOST_PAIRS, _PAIRS_A_ROUND = 16, 10  # each pair costs every candidate a look-up
 _VARIANCE_ROUNDS = 3
+_FEW_VALUES = 100  # a number with no more, such as the hour, is tried in pairs as a category would be
 _MOST_DRIFTS = 4
 _BASIS_ROWS = 50_000
 _LEAST_LEVEL_DRIFT = (0.002, 2 * 86400.0)
@@ -96,7 +98,7 @@ def discover(schema: Schema, sample: Sample, examination: Floats, ad: str | None
         fitted = window.fit_variances(_VARIANCE_ROUNDS)
         variances = window.structure.variances
         grown = (
-            _grown(schema, sample, examples, Residuals(fitted.gradient, fitted.information))
+            _grown(schema, sample, Residuals(fitted.gradient, fitted.information))
             if searches_left
             else schema
         )
@@ -106,17 +108,16 @@ def discover(schema: Schema, sample: Sample, examination: Floats, ad: str | None
     return schema, with_time(schema, window, fitted, ad)
 
 
-def _grown(schema: Schema, sample: Sample, examples: Examples, residuals: Residuals) -> Schema:
+def _grown(schema: Schema, sample: Sample, residuals: Residuals) -> Schema:
     if matches := find_matches(schema, sample.projections, sample.rows, residuals):
         return schema.model_copy(update={"matches": schema.matches + matches})  # a pair might only stand in for one
-    columns = [field.features for field in schema.fields if not field.bag]
-    names = [features[0] for features in columns if len(features) == 1]
-    ids = examples.ids[:, [columns.index((name,)) for name in names]]
-    known = [tuple(sorted(map(names.index, pair))) for pair in schema.pairs]
-    found = find_pairs(
-        ids, residuals, known, min(_PAIRS_A_ROUND, _MOST_PAIRS - len(known)), LEAST_GAIN + np.log1p(len(names))
-    )
-    return schema.model_copy(update={"pairs": schema.pairs + [tuple(names[i] for i in pair) for pair in found]})
+    features = [f for f in schema.features if f.form in ("id", "number") and f.name not in sample.counters]
+    values = {name: parsed.hashes() for name, parsed in parsed_features(features, sample.rows).items()}
+    numbers = [f.name for f in features if f.form == "number"]
+    combinable = [name for name in values if name not in numbers or len(np.unique(values[name][:_BASIS_ROWS])) <= _FEW_VALUES]
+    most = min(_PAIRS_A_ROUND, _MOST_PAIRS - len(schema.pairs))
+    found = find_pairs(values, combinable, numbers, residuals, schema.pairs, most)
+    return schema.model_copy(update={"pairs": schema.pairs + found})
 
 
 def with_time(schema: Schema, window: Window, fitted: Fitted, ad: str | None) -> Structure:
@@ -127,7 +128,7 @@ def with_time(schema: Schema, window: Window, fitted: Fitted, ad: str | None) ->
     groups = {
         field.name: group
         for field, group in zip(schema.fields, structure.fields, strict=True)
-        if not field.bag and len(field.features) == 1
+        if not (field.bag or field.pair)
     }
     evidence = weigh_drifts(window, fitted, time, list(groups.values()))
     clear = [

@@ -21,7 +21,7 @@ from topslot_training.model.bypass import Bypass, observed_ctrs
 from topslot_training.runtime.progress import say
 from topslot_training.stats.curve.choice import choose_curve
 from topslot_training.stats.curve.evidence import Evidence, collect_evidence
-from topslot_training.stats.curve.from_features import curve_from_features
+from topslot_training.stats.curve.from_features import evidence_from_features
 from topslot_training.stats.curve.posterior import CurvePosterior
 from topslot_training.stats.effects.posterior import Structure
 
@@ -104,9 +104,9 @@ def search_sample(log: Log) -> tuple[Schema, Sample]:
 def measure_curve(log: Log, evidence: Evidence, searched: tuple[Schema, Sample] | None = None) -> Curve:
     """`searched` is the log's `search_sample`, if the caller has it already."""
 
-    def from_features(slots: int) -> CurvePosterior:
+    def from_features() -> Evidence:
         schema, sample = searched or search_sample(log)
-        return curve_from_features(sample.rows, top_logits(schema, sample), slots)
+        return evidence_from_features(sample.rows, top_logits(schema, sample), evidence.segments)
 
     return choose_curve(log, evidence, from_features)
 

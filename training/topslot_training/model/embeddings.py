@@ -9,6 +9,7 @@ from topslot_training.model.sides import Side, by_row, mean_of_bag, sides_of, to
 
 _FALLBACK_SHARE = 0.02  # of look-ups that take the fallback in training: more trains it better, and the ids worse
 _LEARNING_RATE = 0.05
+_FIELDS_AT_FULL_RATE = 10  # a step on each of more fields would move their products so far that training diverged
 _INITIAL_DEVIATION = 0.01  # just enough to tell the ids apart
 
 
@@ -27,7 +28,7 @@ class Embeddings(nn.Module):
         super().__init__()
         self.width, self._sides = width, [side for side in sides_of(schema) if embedded_fields(side)]
         rows = torch.empty(schema.embedded + len(schema.fields), width).normal_(0, _INITIAL_DEVIATION)
-        self.table = Table(rows, _LEARNING_RATE)
+        self.table = Table(rows, _LEARNING_RATE * min(1, _FIELDS_AT_FULL_RATE / sum(len(embedded_fields(side)) for side in self._sides)))
         self.register_buffer("fallbacks", schema.embedded + torch.arange(len(schema.fields)), persistent=False)
         self.register_buffer("identities", torch.eye(width).repeat(len(schema.fields), 1), persistent=False)
 

@@ -20,6 +20,7 @@ from topslot_training.trainer.exchange import Exchange
 from topslot_training.trainer.stage import Plan, Progress, Result, Stage
 
 _PATIENCE = 2  # epochs without a gain before a stage stops. More would find a late gain, which is rare.
+_TRIAL_EPOCHS, _TRIAL_ROWS = 2, 300_000  # whichever comes first
 _NOISE = 1e-4  # a relative change in the held-out loss that counts as none
 
 
@@ -80,12 +81,12 @@ class Trainer:
         say(f"fitting: {stage.name}")
         if stage.held_out_loss and not done.losses:
             done.losses.append(stage.held_out_loss())
-        while done.epoch < stage.epochs and not _stalled(done.losses):
+        while done.epoch < stage.epochs and not _stalled(done.losses) and not _hopeless(stage, done):
             with _torch_threads(self.threads):
                 self._epoch(stage, done, state + best)
             if stage.held_out_loss:
                 done.losses.append(stage.held_out_loss())
-                if done.losses[-1] <= min(done.losses) * (1 + _NOISE):
+                if done.losses[-1] <= min(min(done.losses) * (1 + _NOISE), done.losses[0] * (1 - stage.least_gain + _NOISE)):
                     done.best = done.epoch
                     _copy(best, state)
         if best:
@@ -139,6 +140,12 @@ def _torch_threads(most: int) -> Iterator[None]:
 def _stalled(losses: list[float]) -> bool:
     """The loss before the first epoch is left out: a first epoch may lose what later ones regain."""
     return len(losses) > _PATIENCE + 1 and min(losses[-_PATIENCE:]) > min(losses[1:-_PATIENCE]) * (1 - _NOISE)
+
+
+def _hopeless(stage: Stage, done: Progress) -> bool:
+    """After a fair trial, the stage has not made a tenth of the gain that it must."""
+    tried = done.epoch >= _TRIAL_EPOCHS or done.rows >= _TRIAL_ROWS
+    return bool(stage.least_gain) and tried and min(done.losses) > done.losses[0] * (1 - stage.least_gain / 10)
 
 
 def _copy(targets: Iterable[Tensor], sources: Iterable[Tensor]) -> None:

@@ -37,6 +37,8 @@ class Stage:
     held_out_loss: Callable[[], float] | None = None
     """If given, `epochs` is the most, and the best epoch's weights are kept."""
     batch_size: int | None = None
+    least_gain: float = 0.0
+    """The stage is undone unless the held-out loss falls by this share, and ends early if it shows no sign of that."""
 
     def once(self) -> "Stage":
         """One more epoch of the same steps."""

@@ -25,6 +25,8 @@ _RANDOMIZED_ROWS = 100_000
 _TRIAL_ROWS = 60_000  # of the latest, on which adversarial weights are tried
 _LAYER_EPOCHS, _LAYER_ROWS = 6, 2_000_000  # the layers settle within this many epochs, or within this many rows
 _ADVERSARIAL_EPOCHS = 2
+_EMBEDDINGS_GAIN = 0.01
+"""The share of the held-out loss that embeddings must save. For less, they do more harm on ads that were never shown."""
 
 
 class _Collector:
@@ -85,8 +87,9 @@ def _train(
         weight and searches
     ):  # an adversary raises the loss on logged rows by design, so that loss cannot say when to stop
         stage = replace(stage, held_out_loss=None, epochs=_ADVERSARIAL_EPOCHS)
-    progress = yield stage
-    if network.with_wide and progress.losses and not progress.best:
+    elif searches and network.with_wide:
+        stage = replace(stage, least_gain=_EMBEDDINGS_GAIN)
+    if not (yield stage).best and stage.least_gain:
         network.embeddings = None
         return steps
     return with_embeddings

@@ -72,7 +72,7 @@ def new_network(data: Prepared, trainer: Trainer, bypass: Bypass, with_wide: boo
 
 def add_embeddings(data: Prepared, network: ClickNetwork) -> None:
     """Noise in an id's interactions grows as the root of its evidence, and so does its prior's precision."""
-    if not data.schema.fields:
+    if all(field.pair for field in data.schema.fields):
         return
     embeddings, rate = Embeddings(data.schema, data.config.network.embedding), data.log.click_rate
     counts = np.maximum(data.encoding.counts[: len(embeddings.table.decay)], EMBEDDED_FROM)

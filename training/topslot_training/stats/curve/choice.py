@@ -1,6 +1,7 @@
 """Decides which of a log's evidence about the curve to believe."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from scipy.special import chdtrc
 from topslot.curve import Curve, Source
 from topslot_training.data.log import Log
 from topslot_training.stats.curve.evidence import Evidence, moving
+from topslot_training.stats.curve.segments import by_segment
 from topslot_training.stats.curve.posterior import CurvePosterior, fit_curve, log_likelihood, tilt_disagreement
 
 _USABLE_DEVIATION: dict[Source, float] = {"randomized": 0.35, "movement": 0.15}
@@ -17,8 +19,6 @@ _THIN_DEVIATION = 0.06  # moving ads that say less than this are helped by the f
 _FEATURES_SLOPE_DEVIATION = 0.12  # how far the features' curve is taken to be off
 _DISAGREEMENT, _STEEPER = 0.01, 0.1
 """The p-values below which moving ads are distrusted. A private signal can only make their curve too steep."""
-_SEGMENT_ODDS = 1000.0  # by which separate curves must beat one. Each of them is noisier than the shared curve.
-_SEGMENT_SLOPE_DEVIATION = 0.5  # how far a segment's steepness may differ from the overall curve's
 
 NOTES: dict[Source, str] = {
     "randomized": "Measured on the randomised pages.",
@@ -55,8 +55,8 @@ def _stuck_share(rows: pl.DataFrame) -> float:
     return 1 - len(moving(rows)) / len(rows) if "ad" in rows else 0.0
 
 
-def choose_curve(log: Log, evidence: Evidence, from_features: Callable[[int], CurvePosterior]) -> Curve:
-    """`from_features` gives the features' curve for so many slots. It is slow, and called only if it is needed."""
+def choose_curve(log: Log, evidence: Evidence, from_features: Callable[[], Evidence]) -> Curve:
+    """`from_features` gives the features' evidence. It is slow, and called only if it is needed."""
     slots = max(evidence.slots(), len(log.views))
     sources, note = list(estimates(log, evidence)), ""
     if not sources and np.count_nonzero(log.views) == 1:
@@ -67,14 +67,14 @@ def choose_curve(log: Log, evidence: Evidence, from_features: Callable[[int], Cu
         note = " Ads that moved give another curve, as when the ranker uses a signal that the log lacks."
     source: Source = "pooled" if len(sources) > 1 else next(iter(sources), "features")
     wins = evidence.total(sources or list(_USABLE_DEVIATION), slots)
-    overall = fit_curve(wins)
+    overall, features, steepness = fit_curve(wins), cache(from_features), 1.0
     if not sources:
-        doubt = _stuck_share(log.sample) / 2
-        overall = fit_curve(wins, (1 - doubt) * from_features(slots).mean, _FEATURES_SLOPE_DEVIATION + doubt / 2)
+        steepness = 1 - (doubt := _stuck_share(log.sample) / 2)
+        overall = fit_curve(wins, steepness * fit_curve(features().total(["features"], slots)).mean, _FEATURES_SLOPE_DEVIATION + doubt / 2)
     elif source == "movement" and _typical_deviation(log, overall) > _THIN_DEVIATION:
-        overall = fit_curve(wins, from_features(slots).mean, _FEATURES_SLOPE_DEVIATION)
+        overall = fit_curve(wins, fit_curve(features().total(["features"], slots)).mean, _FEATURES_SLOPE_DEVIATION)
         note = " Few moved, so the curve leans on what the features suggest."
-    segments = by_segment(evidence, sources, overall)
+    segments = by_segment(evidence, sources, overall, features, steepness)
     return Curve(
         identifiable=bool(sources),
         source=source,
@@ -91,16 +91,3 @@ def _disagree(evidence: Evidence, slots: int) -> bool:
     steeper = fit_curve(movement).mean.sum() < fit_curve(randomized).mean.sum()
     p_value = chdtrc(1, tilt_disagreement([randomized, movement], fit_curve(randomized + movement)))
     return bool(p_value < (_STEEPER if steeper else _DISAGREEMENT))
-
-
-def by_segment(evidence: Evidence, sources: list[Source], overall: CurvePosterior) -> dict[str, CurvePosterior]:
-    """A curve for each segment, as long as it has slots. There are none if one curve of one length serves all."""
-    wins = {name: evidence.total(sources, evidence.slots(name), name) for name in evidence.segments}
-    shared = {name: overall.mean[: len(counts)] for name, counts in wins.items()}
-    own = {name: fit_curve(counts, shared[name], _SEGMENT_SLOPE_DEVIATION) for name, counts in wins.items()}
-    gain = sum(own[name].evidence - log_likelihood(counts, shared[name]) for name, counts in wins.items())
-    if len(wins) > 1 and gain > np.log(_SEGMENT_ODDS):
-        return own
-    if len(set(map(len, wins.values()))) > 1:
-        return {name: CurvePosterior(mean, overall.deviation[: len(mean)]) for name, mean in shared.items()}
-    return {}

@@ -4,13 +4,15 @@ A candidate is scored by its *gain*: the log-likelihood that its weights, learne
 add on the newer half, and the reverse. What holds only within one request or one hour therefore earns nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from topslot.types import Floats, Ints
+from topslot.features.text import mixed, pair_keys, salt_of
+from topslot.types import Floats, Ints, Keys
 from topslot_training.stats.effects import drift
 from topslot_training.stats.effects.design import Block, Dense
 from topslot_training.stats.effects.posterior import LEVEL
@@ -22,6 +24,7 @@ _ID_VARIANCES = np.array([0.01, 0.05, 0.25, 1.2])
 _NUMBER_VARIANCES = np.geomspace(1e-4, 0.3, 6)
 _SHORTLIST = 24  # pairs that are scored again after each choice, as one may have stood in for another
 _LONGEST_COMBINATION = 4
+_TWINS = 1.03  # two combinations are one if together they make no more cells than this many times either's
 _WORK = 60_000_000  # rows times candidate pairs, which bounds the first scan at about two seconds
 _FEWEST_ROWS = 20_000
 _MOST_FIELDS = 80
@@ -69,68 +72,86 @@ def _gain(sums: Floats, variances: Floats) -> tuple[float, float]:
     return float(gains.max()), float(variances[gains.argmax()])
 
 
+Combination = tuple[str, ...]
+
+
 class _Combinations:
-    """Scores combinations of columns of ids against residuals."""
+    """Scores combinations of columns of hashes against residuals, on every `step`-th row."""
 
-    def __init__(self, ids: Ints, residuals: Residuals) -> None:
-        self._columns, self._rows = np.ascontiguousarray(ids.T, np.uint64), np.arange(len(ids), dtype=np.int32)
-        self._gradient, self._information = (values.astype(float) for values in residuals)
-        self._slots, self._half = np.empty(1 << _SLOT_BITS, np.int32), len(ids) // 2
+    def __init__(self, columns: Mapping[str, Keys], residuals: Residuals, step: int = 1) -> None:
+        self._columns = {name: mixed(values[::step], salt_of(name)) for name, values in columns.items()}
+        self._gradient, self._information = (values[::step].astype(float) for values in residuals)
+        self._rows, self._slots = np.arange(len(self._gradient), dtype=np.int32), np.empty(1 << _SLOT_BITS, np.int32)
 
-    def _cells(self, columns: Sequence[int]) -> Ints:
+    def _cells(self, names: Combination) -> Ints:
         """For each row, one of the rows that have the same values."""
-        keys = np.zeros(len(self._rows), np.uint64)
-        for column in columns:
-            keys += self._columns[column]
-            keys *= np.uint64(0x9E3779B97F4A7C15)
+        keys = reduce(pair_keys, map(self._columns.__getitem__, names))
         slots = (keys >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
         self._slots[slots] = self._rows
         return self._slots[slots].astype(np.int64)
 
     def _sums(self, cells: Ints) -> list[Floats]:
-        halves = slice(self._half), slice(self._half, None)
+        halves = slice(len(cells) // 2), slice(len(cells) // 2, None)
         return [sums_by(cells[h], v[h], len(cells)) for h in halves for v in (self._gradient, self._information)]
 
-    def gain(self, columns: Sequence[int]) -> tuple[float, float]:
-        sums = self._sums(self._cells(columns))
+    def gain(self, names: Combination) -> tuple[float, float]:
+        sums = self._sums(self._cells(names))
         in_both = np.flatnonzero(sums[1] * sums[3])
         return _gain(np.array([values[in_both] for values in sums]), _ID_VARIANCES)
 
-    def take(self, columns: Sequence[int], variance: float) -> None:
+    def is_twin(self, names: Combination, other: Combination) -> bool:
+        """Whether both split the rows alike, as a user and an item do with or without the user's city."""
+        first, second, both = (np.sum(self._cells(c) == self._rows) for c in (names, other, (*names, *other)))
+        return bool(both <= _TWINS * min(first, second))
+
+    def take(self, names: Combination, variance: float) -> None:
         """Remove from the residuals what this combination explains."""
-        cells = self._cells(columns)
+        cells = self._cells(names)
         sums = self._sums(cells)
         effects = (sums[0] + sums[2]) / (sums[1] + sums[3] + 1 / variance)
         self._gradient -= self._information * effects[cells]
 
 
 def find_pairs(
-    ids: Ints, residuals: Residuals, known: Sequence[tuple[int, ...]], most: int, least_gain: float
-) -> list[tuple[int, ...]]:
-    """Combinations of the columns of `ids` [row, column] that deserve effects of their own, the best first.
+    columns: Mapping[str, Keys],
+    combinable: Sequence[str],
+    alone: Sequence[str],
+    residuals: Residuals,
+    known: Sequence[Combination],
+    most: int,
+) -> list[Combination]:
+    """Combinations of columns of hashes that deserve effects of their own, the best first.
 
-    As in CatBoost, the search is greedy: all pairs are tried, and whatever is chosen may grow by one column.
+    As in CatBoost, the search is greedy: all pairs of the `combinable` are tried, and whatever is chosen may grow by one
+    column. Those in `alone` are tried by themselves too.
     """
-    columns = range(min(ids.shape[1], _MOST_FIELDS))
+    combinable = combinable[:_MOST_FIELDS]
 
-    def grown(chosen: tuple[int, ...]) -> list[tuple[int, ...]]:
-        return [tuple(sorted((*chosen, c))) for c in columns if c not in chosen and len(chosen) < _LONGEST_COMBINATION]
+    def grown(chosen: Combination) -> list[Combination]:
+        fits = len(chosen) < _LONGEST_COMBINATION and set(chosen) <= set(combinable)
+        return [tuple(c for c in combinable if c in (*chosen, more)) for more in combinable if fits and more not in chosen]
 
-    candidates = sorted({*combinations(columns, 2), *(c for chosen in known for c in grown(chosen))} - set(known))
-    step = max(1, len(ids) // max(_FEWEST_ROWS, _WORK // max(len(candidates), 1)))
-    thinned = _Combinations(ids[::step], Residuals(*(values[::step] for values in residuals)))
-    gains = {candidate: thinned.gain(candidate)[0] for candidate in candidates}
-    scorer = _Combinations(ids, residuals)
-    found: list[tuple[int, ...]] = []
-    shortlist = [c for c in sorted(gains, key=gains.__getitem__, reverse=True)[:_SHORTLIST] if gains[c] > 0]
+    tried = [*zip(alone), *combinations(combinable, 2), *(larger for chosen in known for larger in grown(chosen))]
+    candidates = [c for c in dict.fromkeys(tried) if set(c) not in map(set, known)]
+    scorer, least_gain = _Combinations(columns, residuals), LEAST_GAIN + np.log1p(len(candidates)) / 2
+    step = max(1, len(residuals.gradient) // max(_FEWEST_ROWS, _WORK // max(len(candidates), 1)))
+    thinned = _Combinations(columns, residuals, step) if step > 1 else scorer
+    scores = {candidate: thinned.gain(candidate) for candidate in candidates}
+    found: list[Combination] = []
+
+    def above(least: float) -> list[Combination]:
+        return [c for c in sorted(scores, key=scores.__getitem__, reverse=True)[:_SHORTLIST] if scores[c][0] > least]
+
+    shortlist = above(0 if step > 1 else least_gain)
     while shortlist and len(found) < most:
         scores = {candidate: scorer.gain(candidate) for candidate in shortlist}
-        ranked = [c for c in sorted(scores, key=scores.__getitem__, reverse=True) if scores[c][0] > least_gain]
-        if not ranked:
-            break
-        found.append(best := ranked[0])
-        scorer.take(best, scores[best][1])
-        shortlist = [c for c in dict.fromkeys(ranked[:_SHORTLIST] + grown(best)) if c not in (*found, *known)]
+        shortlist = above(least_gain)
+        while shortlist and any(scorer.is_twin(shortlist[0], chosen) for chosen in (*known, *found)):
+            shortlist.pop(0)
+        if shortlist:
+            found.append(best := shortlist.pop(0))
+            scorer.take(best, scores[best][1])
+            shortlist = list(dict.fromkeys(shortlist + grown(best)))
     return found
 
 
