@@ -6,15 +6,13 @@ from making import CURVE, SHUFFLED_COLUMNS, config_of, market_config, read_log, 
 from topslot_training.methods.prepared import measure_curve
 from topslot_training.simulation.feedback import simulate
 from topslot_training.simulation.settings import MarketSettings
-from topslot_training.stats.curve.evidence import collect_evidence
 from topslot_training.stats.curve.wins import within_cells
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"])
 
 
 def curve_of(frame, config=CONFIG):
-    log = read_log(frame, config)
-    return measure_curve(log, collect_evidence(log))
+    return measure_curve(read_log(frame, config)).curve
 
 
 def test_win_counts_by_hand():

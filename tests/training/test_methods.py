@@ -46,7 +46,7 @@ def test_the_adversary_hides_position(market):
     for weight in (0.0, 0.9):
         data, trainer, _ = prepared(market[0].log, market_config(adversarial_weight=weight, bypass="free", epochs=4))
         fit, _ = fit_clicks(data, trainer, "adversarial")
-        leaks.append(trainer.follow(probe_leakage(data, trainer, fit.network, fit.held_out)))
+        leaks.append(trainer.follow(probe_leakage(data, trainer, fit.network, fit.held_out))[0])
     assert leaks[1] < 0.7 * leaks[0]
 
 

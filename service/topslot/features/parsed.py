@@ -45,7 +45,9 @@ class Parsed(NamedTuple):
         """The values as ids. Numbers that agree in their first three digits or so are one id."""
         if self.values.dtype == np.uint64:
             return self.values
-        rounded: Keys = (np.asarray(self.values + 0.0, np.float64).view(np.uint64) + (1 << _DROPPED_BITS - 1) >> _DROPPED_BITS) + 1
+        rounded: Keys = (
+            np.asarray(self.values + 0.0, np.float64).view(np.uint64) + (1 << _DROPPED_BITS - 1) >> _DROPPED_BITS
+        ) + 1
         return np.where(np.isnan(self.values), np.uint64(0), rounded)
 
     def take(self, rows: Ints, ends: Ints | None = None) -> "Parsed":

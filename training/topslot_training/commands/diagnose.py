@@ -18,7 +18,6 @@ from topslot_training.methods.prepared import measure_curve
 from topslot_training.report.diagnosis import diagnosis
 from topslot_training.report.printing import printed_by
 from topslot_training.stats.curve.choice import estimates
-from topslot_training.stats.curve.evidence import collect_evidence
 
 _FEWEST_PAGES = 200
 
@@ -37,8 +36,7 @@ def diagnose(
     with open_logs(logs, config, events, clicks, conversions) as opened:
         log = read_log(opened.files, opened.config)
     require_clicks(log)
-    evidence = collect_evidence(log)
-    curve = measure_curve(log, evidence)
+    curve, evidence = measure_curve(log)
     models, flips, several_clicks, skipped = [], [], 0.0, []
     try:
         paged = _paged(log)

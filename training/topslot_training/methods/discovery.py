@@ -5,6 +5,7 @@ All of it is done on a sample of the latest rows, so its cost does not grow with
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -75,8 +76,15 @@ def with_evident_matches(schema: Schema, sample: Sample, examination: Floats) ->
     return schema.model_copy(update={"matches": across})
 
 
-def top_logits(schema: Schema, sample: Sample) -> Floats:
-    """Each row's logit in the top slot, by a wide model that takes the log of the position as one more number."""
+class TopLogits(NamedTuple):
+    """[row]: a logit in the top slot, and the same had the row been typical in all but its matches."""
+
+    whole: Floats
+    of_matches: Floats
+
+
+def top_logits(schema: Schema, sample: Sample) -> TopLogits:
+    """By a wide model that takes the log of the position as one more number."""
     examples, fallbacks, size = sample.examples(schema, np.ones(len(sample.rows)))
     depth = np.log(sample.rows["position"].to_numpy()).astype(np.float32)
     examples = replace(examples, numbers=np.column_stack([examples.numbers, depth]))
@@ -84,8 +92,12 @@ def top_logits(schema: Schema, sample: Sample) -> Floats:
     structure = plain_structure(schema, fallbacks, examples.numbers, layout, [])
     window = fresh_window(replace(structure, variances={"match:": 1.0}), examples, size)
     window.fit_variances(_VARIANCE_ROUNDS)
-    logits: Floats = window.effects(0, len(depth)).logit() - window.content_weights().slopes[-1] * depth
-    return logits
+    slopes = window.content_weights().slopes
+    whole = window.effects(0, len(depth)).logit() - slopes[-1] * depth
+    matches = examples.numbers[:, :-1] @ (
+        slopes[:-1] * np.array([number.role == "match" for number in schema.numbers], np.float32)
+    )
+    return TopLogits(whole, whole.mean() + matches - matches.mean())
 
 
 def discover(schema: Schema, sample: Sample, examination: Floats, ad: str | None) -> tuple[Schema, Structure]:
@@ -97,11 +109,7 @@ def discover(schema: Schema, sample: Sample, examination: Floats, ad: str | None
         window = fresh_window(replace(structure, variances=variances), examples, size)
         fitted = window.fit_variances(_VARIANCE_ROUNDS)
         variances = window.structure.variances
-        grown = (
-            _grown(schema, sample, Residuals(fitted.gradient, fitted.information))
-            if searches_left
-            else schema
-        )
+        grown = _grown(schema, sample, Residuals(fitted.gradient, fitted.information)) if searches_left else schema
         if grown == schema:
             break
         schema = grown
@@ -114,7 +122,9 @@ def _grown(schema: Schema, sample: Sample, residuals: Residuals) -> Schema:
     features = [f for f in schema.features if f.form in ("id", "number") and f.name not in sample.counters]
     values = {name: parsed.hashes() for name, parsed in parsed_features(features, sample.rows).items()}
     numbers = [f.name for f in features if f.form == "number"]
-    combinable = [name for name in values if name not in numbers or len(np.unique(values[name][:_BASIS_ROWS])) <= _FEW_VALUES]
+    combinable = [
+        name for name in values if name not in numbers or len(np.unique(values[name][:_BASIS_ROWS])) <= _FEW_VALUES
+    ]
     most = min(_PAIRS_A_ROUND, _MOST_PAIRS - len(schema.pairs))
     found = find_pairs(values, combinable, numbers, residuals, schema.pairs, most)
     return schema.model_copy(update={"pairs": schema.pairs + found})

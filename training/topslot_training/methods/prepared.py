@@ -1,6 +1,8 @@
 """From a log to what every method is given: its encoder, its curve and the wide model's structure."""
 
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,15 +16,14 @@ from topslot_training.data.encoding import Encoding, count_ids, fit_encoding
 from topslot_training.data.log import Log
 from topslot_training.data.scalings import draft_schema, grown_schema
 from topslot_training.methods.counters import find_counters
-from topslot_training.methods.discovery import Sample, discover, top_logits, with_evident_matches
+from topslot_training.methods.discovery import Sample, TopLogits, discover, top_logits, with_evident_matches
 from topslot_training.methods.examples import encoded
 from topslot_training.methods.state import History, OutcomePrior, WarmStartState
 from topslot_training.model.bypass import Bypass, observed_ctrs
 from topslot_training.runtime.progress import say
 from topslot_training.stats.curve.choice import choose_curve
 from topslot_training.stats.curve.evidence import Evidence, collect_evidence
-from topslot_training.stats.curve.from_features import evidence_from_features
-from topslot_training.stats.curve.posterior import CurvePosterior
+from topslot_training.stats.curve.from_features import evidence_from_features, without_matches
 from topslot_training.stats.effects.posterior import Structure
 
 _RECENT_SECONDS = 7 * 86400  # the half-life of an id's claim to a place in a full vocabulary
@@ -101,23 +102,39 @@ def search_sample(log: Log) -> tuple[Schema, Sample]:
     return with_evident_matches(schema, sample, rough_examination(log)[rows["position"].to_numpy() - 1]), sample
 
 
-def measure_curve(log: Log, evidence: Evidence, searched: tuple[Schema, Sample] | None = None) -> Curve:
-    """`searched` is the log's `search_sample`, if the caller has it already."""
+class Measured(NamedTuple):
+    """A curve, and the evidence that this log gave for it."""
 
-    def from_features() -> Evidence:
+    curve: Curve
+    evidence: Evidence
+
+
+def measure_curve(log: Log, searched: tuple[Schema, Sample] | None = None, before: Evidence | None = None) -> Measured:
+    """`searched` is the log's `search_sample`, if the caller has it, and `before` the evidence of earlier rows."""
+    own = collect_evidence(log)
+
+    @cache
+    def explained() -> tuple[pl.DataFrame, TopLogits]:
         schema, sample = searched or search_sample(log)
-        return evidence_from_features(sample.rows, top_logits(schema, sample), evidence.segments)
+        return sample.rows, top_logits(schema, sample)
 
-    return choose_curve(log, evidence, from_features)
+    if searched is None and any(feature.form in ("bag", "vector") for feature in log.source.features):
+        searched = search_sample(log)
+    if searched and searched[0].matches and len(log.views) > 1 and log.config.columns.ad:
+        own = without_matches(own, log, explained()[0], explained()[1].of_matches)
+    evidence = before + own if before else own
+    curve = choose_curve(
+        log, evidence, lambda: evidence_from_features(explained()[0], explained()[1].whole, evidence.segments)
+    )
+    return Measured(curve, own)
 
 
 def prepare(log: Log, history: History, earlier: WarmStartState | None = None) -> Prepared:
     """In a warm start the log has the replayed rows too, and `history` counts them once."""
     earlier = None if earlier is None or earlier.has_every_row else earlier
-    own = collect_evidence(log)
     before = earlier.evidence if earlier else Evidence()
     searched = None if earlier else search_sample(log)
-    curve = measure_curve(log, before + own, searched)
+    curve, own = measure_curve(log, searched, before)
     shown = ", ".join(f"{point.examination:.2f}" for point in curve.positions[:8])
     say(f"position curve: {shown}{', ...' * (len(curve.positions) > 8)}. {curve.note}")
     if searched:

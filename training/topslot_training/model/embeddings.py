@@ -28,7 +28,10 @@ class Embeddings(nn.Module):
         super().__init__()
         self.width, self._sides = width, [side for side in sides_of(schema) if embedded_fields(side)]
         rows = torch.empty(schema.embedded + len(schema.fields), width).normal_(0, _INITIAL_DEVIATION)
-        self.table = Table(rows, _LEARNING_RATE * min(1, _FIELDS_AT_FULL_RATE / sum(len(embedded_fields(side)) for side in self._sides)))
+        self.table = Table(
+            rows,
+            _LEARNING_RATE * min(1, _FIELDS_AT_FULL_RATE / sum(len(embedded_fields(side)) for side in self._sides)),
+        )
         self.register_buffer("fallbacks", schema.embedded + torch.arange(len(schema.fields)), persistent=False)
         self.register_buffer("identities", torch.eye(width).repeat(len(schema.fields), 1), persistent=False)
 

@@ -86,7 +86,9 @@ class Trainer:
                 self._epoch(stage, done, state + best)
             if stage.held_out_loss:
                 done.losses.append(stage.held_out_loss())
-                if done.losses[-1] <= min(min(done.losses) * (1 + _NOISE), done.losses[0] * (1 - stage.least_gain + _NOISE)):
+                if done.losses[-1] <= min(
+                    min(done.losses) * (1 + _NOISE), done.losses[0] * (1 - stage.least_gain + _NOISE)
+                ):
                     done.best = done.epoch
                     _copy(best, state)
         if best:

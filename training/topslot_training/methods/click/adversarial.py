@@ -26,7 +26,7 @@ _TRIAL_ROWS = 60_000  # of the latest, on which adversarial weights are tried
 _LAYER_EPOCHS, _LAYER_ROWS = 6, 2_000_000  # the layers settle within this many epochs, or within this many rows
 _ADVERSARIAL_EPOCHS = 2
 _EMBEDDINGS_GAIN = 0.01
-"""The share of the held-out loss that embeddings must save. For less, they do more harm on ads that were never shown."""
+"""The share of the held-out loss that embeddings must save. For less, they mostly harm ads that were never shown."""
 
 
 class _Collector:

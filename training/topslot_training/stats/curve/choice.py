@@ -10,8 +10,8 @@ from scipy.special import chdtrc
 from topslot.curve import Curve, Source
 from topslot_training.data.log import Log
 from topslot_training.stats.curve.evidence import Evidence, moving
+from topslot_training.stats.curve.posterior import CurvePosterior, fit_curve, tilt_disagreement
 from topslot_training.stats.curve.segments import by_segment
-from topslot_training.stats.curve.posterior import CurvePosterior, fit_curve, log_likelihood, tilt_disagreement
 
 _USABLE_DEVIATION: dict[Source, float] = {"randomized": 0.35, "movement": 0.15}
 """A source counts if it pins a typical slot's log examination this well. Moving ads are less safe."""
@@ -70,7 +70,11 @@ def choose_curve(log: Log, evidence: Evidence, from_features: Callable[[], Evide
     overall, features, steepness = fit_curve(wins), cache(from_features), 1.0
     if not sources:
         steepness = 1 - (doubt := _stuck_share(log.sample) / 2)
-        overall = fit_curve(wins, steepness * fit_curve(features().total(["features"], slots)).mean, _FEATURES_SLOPE_DEVIATION + doubt / 2)
+        overall = fit_curve(
+            wins,
+            steepness * fit_curve(features().total(["features"], slots)).mean,
+            _FEATURES_SLOPE_DEVIATION + doubt / 2,
+        )
     elif source == "movement" and _typical_deviation(log, overall) > _THIN_DEVIATION:
         overall = fit_curve(wins, fit_curve(features().total(["features"], slots)).mean, _FEATURES_SLOPE_DEVIATION)
         note = " Few moved, so the curve leans on what the features suggest."

@@ -1,5 +1,6 @@
 """Collects a log's win counts, by their source and by segment."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -63,22 +64,28 @@ def unit_of(rows: pl.DataFrame) -> pl.Series:
 
 def collect_evidence(log: Log) -> Evidence:
     """A long log is taken in stretches of time, each of which fits in memory."""
-    evidence, segment = Evidence(), pl.lit(OTHERS)
+    evidence, named = Evidence(), []
     if len(log.views) == 1:
         return evidence
     if "segment" in log.sample:
         frequent = log.sample["segment"].value_counts().sort("count", "segment", descending=True)
         named = frequent["segment"].head(_MOST_SEGMENTS).to_list()
-        segment = pl.when(pl.col("segment").is_in(named)).then("segment").otherwise(segment)
     for stretch in gather_rows(log.parts([name for name in _COLUMNS if name in log.sample]), _STRETCH_ROWS):
-        for (name,), rows in stretch.with_columns(segment=segment).group_by("segment", maintain_order=True):
-            slots = int(rows["position"].to_numpy().max())
+        for name, rows, slots in segments_in(stretch, named):
             found: dict[Source, Wins] = {"randomized": _randomized(log, rows.filter("randomized"), slots)}
             if "ad" in rows:
-                known = evidence.total(["movement"], slots, str(name))
-                found["movement"] = _movement(log, rows.filter(~pl.col("randomized")), known)
-            evidence += Evidence({(source, str(name)): wins for source, wins in found.items()})
+                found["movement"] = movement_wins(log, rows, evidence.total(["movement"], slots, name))
+            evidence += Evidence({(source, name): wins for source, wins in found.items()})
     return evidence
+
+
+def segments_in(rows: pl.DataFrame, named: list[str]) -> Iterator[tuple[str, pl.DataFrame, int]]:
+    """Each segment's name, rows and number of slots."""
+    segment = (
+        pl.when(pl.col("segment").is_in(named)).then("segment").otherwise(pl.lit(OTHERS)) if named else pl.lit(OTHERS)
+    )
+    for (name,), own in rows.with_columns(segment=segment).group_by("segment", maintain_order=True):
+        yield str(name), own, int(own["position"].to_numpy().max())
 
 
 def _randomized(log: Log, rows: pl.DataFrame, slots: int) -> Wins:
@@ -95,9 +102,9 @@ def moving(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(pl.col("unit").is_in(moved["unit"].implode()))
 
 
-def _movement(log: Log, rows: pl.DataFrame, known: Floats) -> Wins:
+def movement_wins(log: Log, rows: pl.DataFrame, known: Floats) -> Wins:
     """`known` holds the win counts of earlier stretches. The rows are oldest first."""
-    slots, columns, rows = len(known), log.config.columns, moving(rows)
+    slots, columns, rows = len(known), log.config.columns, moving(rows.filter(~pl.col("randomized")))
     if not columns.time or not len(rows):
         return within_cells(rows, pl.col("unit"), slots)
     if columns.impressions:  # counts have no order inside their period

@@ -8,18 +8,35 @@ import polars as pl
 from scipy.special import expit
 
 from topslot.types import Floats
-from topslot_training.stats.curve.evidence import OTHERS, Evidence
-from topslot_training.stats.curve.wins import within_cells
+from topslot_training.data.log import Log
+from topslot_training.stats.curve.evidence import Evidence, movement_wins, segments_in
+from topslot_training.stats.curve.posterior import fit_curve
+from topslot_training.stats.curve.wins import Wins, within_cells
+
+_NO_CLICK_NOISE = 30.0  # expected clicks vary far less than real ones, so their win counts say this much more
 
 
 def evidence_from_features(rows: pl.DataFrame, top_logit: Floats, segments: list[str]) -> Evidence:
     """Compares each slot's clicks with those that its ads would get at the top, by a model's `top_logit` [row]."""
     expected = np.maximum(rows["weight"].to_numpy() * expit(top_logit), 1e-12)
-    segment = pl.when(pl.col("segment").is_in(segments)).then("segment").otherwise(pl.lit(OTHERS)) if segments else pl.lit(OTHERS)
-    relative = rows.select("position", segment=segment, weight=expected, label=pl.col("weight") * pl.col("label") / expected)
-    return Evidence(
-        {
-            ("features", str(name)): within_cells(own, pl.lit(0), int(own["position"].to_numpy().max()))
-            for (name,), own in relative.group_by("segment", maintain_order=True)
-        }
+    relative = rows.with_columns(weight=expected, label=pl.col("weight") * pl.col("label") / expected)
+    found = segments_in(
+        relative.select(pl.selectors.by_name("position", "segment", "weight", "label", require_all=False)), segments
     )
+    return Evidence({("features", name): within_cells(own, pl.lit(0), slots) for name, own, slots in found})
+
+
+def without_matches(evidence: Evidence, log: Log, rows: pl.DataFrame, match_logit: Floats) -> Evidence:
+    """Takes out of the moving ads' win counts what matches explain.
+
+    An ad moves up for the shopper whose history holds its brand, and is clicked more there for that reason too. The
+    same count is therefore made on the clicks that the matches alone would bring, by `match_logit` [row], in any slot.
+    """
+    rows = rows.drop(pl.selectors.starts_with("feature:")).with_columns(label=expit(match_logit))
+    corrected = dict(evidence.wins)
+    for name, own, slots in segments_in(rows, evidence.segments):
+        if wins := evidence.wins.get(("movement", name)):
+            seeming = fit_curve(movement_wins(log, own, np.zeros((slots, slots))).counts * _NO_CLICK_NOISE).mean
+            seeming = np.pad(seeming, (0, len(wins.counts)), "edge")[: len(wins.counts)]
+            corrected["movement", name] = Wins(wins.counts * np.exp((seeming[:, None] - seeming) / 2), wins.variance)
+    return Evidence(corrected)

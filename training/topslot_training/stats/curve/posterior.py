@@ -39,7 +39,12 @@ def _derivatives(wins: Floats, log_curve: Floats) -> tuple[Floats, Floats]:
     return (wins - comparisons * probability).sum(0), np.diag(links.sum(0)) - links
 
 
-def fit_curve(wins: Floats, around: Floats | None = None, slope_deviation: float = _SLOPE_DEVIATION, roughnesses: tuple[float, ...] = _ROUGHNESSES) -> CurvePosterior:
+def fit_curve(
+    wins: Floats,
+    around: Floats | None = None,
+    slope_deviation: float = _SLOPE_DEVIATION,
+    roughnesses: tuple[float, ...] = _ROUGHNESSES,
+) -> CurvePosterior:
     """The prior is a power law plus a random walk in log position, so thin slots borrow from their neighbours.
 
     `wins` is [loser, winner]. The prior is centred on the log curve `around`, or on a flat one.

@@ -1,4 +1,4 @@
-"""A curve for each segment, such as a placement, with as many slots as that segment has. It may rise, as a grid's does."""
+"""A curve for each segment, such as a placement, with that segment's own slots. It may rise, as a grid's does."""
 
 from collections.abc import Callable
 
@@ -20,7 +20,11 @@ _CLOSE = (0.02, 0.1, 0.4)  # roughnesses around the features' shape, which is pr
 
 
 def by_segment(
-    evidence: Evidence, sources: list[Source], overall: CurvePosterior, features: Callable[[], Evidence], steepness: float
+    evidence: Evidence,
+    sources: list[Source],
+    overall: CurvePosterior,
+    features: Callable[[], Evidence],
+    steepness: float,
 ) -> dict[str, CurvePosterior]:
     """There are none if one curve of one length serves all. The features' curves are scaled by `steepness`."""
     if len(evidence.segments) < 2:
@@ -32,7 +36,9 @@ def by_segment(
     if max(found.deviation[-1] for found in own.values()) > _THIN_DEVIATION:
         explained = {name: features().total(["features"], len(counts), name) for name, counts in wins.items()}
         common = fit_curve(features().total(["features"], len(overall.mean))).mean
-        shapes = {name: fit_curve(counts, common[: len(counts)], _SLOPE_DEVIATION) for name, counts in explained.items()}
+        shapes = {
+            name: fit_curve(counts, common[: len(counts)], _SLOPE_DEVIATION) for name, counts in explained.items()
+        }
         own, differ = _tilted(shapes, wins, steepness), differ or _differ(explained)
     if differ:
         return own
@@ -45,7 +51,8 @@ def _differ(wins: dict[str, Floats]) -> bool:
     slots = max(map(len, wins.values()))
     common = fit_curve(np.sum([np.pad(counts, (0, slots - len(counts))) for counts in wins.values()], 0)).mean
     gains = (
-        fit_curve(counts, common[: len(counts)], _SLOPE_DEVIATION).evidence - log_likelihood(counts, common[: len(counts)])
+        fit_curve(counts, common[: len(counts)], _SLOPE_DEVIATION).evidence
+        - log_likelihood(counts, common[: len(counts)])
         for counts in wins.values()
     )
     return bool(sum(gains) > np.log(_ODDS))
@@ -54,7 +61,9 @@ def _differ(wins: dict[str, Floats]) -> bool:
 def _tilted(shapes: dict[str, CurvePosterior], wins: dict[str, Floats], steepness: float) -> dict[str, CurvePosterior]:
     """The features give each curve's shape. The safer evidence of all segments together corrects their steepness."""
     depths = {name: np.log(np.arange(1, len(counts) + 1)) for name, counts in wins.items()}
-    fits = [sum(log_likelihood(wins[n], steepness * shapes[n].mean + tilt * depths[n]) for n in wins) for tilt in _TILTS]
+    fits = [
+        sum(log_likelihood(wins[n], steepness * shapes[n].mean + tilt * depths[n]) for n in wins) for tilt in _TILTS
+    ]
     prior = sum(np.exp(-((_TILTS / deviation) ** 2) / 2) / deviation for deviation in _TILT_DEVIATIONS)
     posterior = softmax(fits + np.log(prior))
     tilt = posterior @ _TILTS
@@ -62,5 +71,7 @@ def _tilted(shapes: dict[str, CurvePosterior], wins: dict[str, Floats], steepnes
     found = {}
     for name, shape in shapes.items():
         own = fit_curve(wins[name], steepness * shape.mean + tilt * depths[name], _TILT_DEVIATIONS[0], _CLOSE)
-        found[name] = CurvePosterior(own.mean, np.sqrt(own.deviation**2 + shape.deviation**2 + (doubt * depths[name]) ** 2))
+        found[name] = CurvePosterior(
+            own.mean, np.sqrt(own.deviation**2 + shape.deviation**2 + (doubt * depths[name]) ** 2)
+        )
     return found

@@ -122,14 +122,16 @@ def find_pairs(
 ) -> list[Combination]:
     """Combinations of columns of hashes that deserve effects of their own, the best first.
 
-    As in CatBoost, the search is greedy: all pairs of the `combinable` are tried, and whatever is chosen may grow by one
-    column. Those in `alone` are tried by themselves too.
+    As in CatBoost, the search is greedy: all pairs of the `combinable` are tried, and whatever is chosen may grow by
+    one column. Those in `alone` are tried by themselves too.
     """
     combinable = combinable[:_MOST_FIELDS]
 
     def grown(chosen: Combination) -> list[Combination]:
         fits = len(chosen) < _LONGEST_COMBINATION and set(chosen) <= set(combinable)
-        return [tuple(c for c in combinable if c in (*chosen, more)) for more in combinable if fits and more not in chosen]
+        return [
+            tuple(c for c in combinable if c in (*chosen, more)) for more in combinable if fits and more not in chosen
+        ]
 
     tried = [*zip(alone), *combinations(combinable, 2), *(larger for chosen in known for larger in grown(chosen))]
     candidates = [c for c in dict.fromkeys(tried) if set(c) not in map(set, known)]
