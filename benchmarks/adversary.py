@@ -16,9 +16,9 @@ from topslot_training.analysis.evaluation.leakage import probe_leakage
 from topslot_training.config import parse_config
 from topslot_training.methods.click.adversary import squared_covariance
 from topslot_training.simulation.feedback import CONFIG, simulate
-from topslot_training.simulation.judging import judge
 from topslot_training.simulation.settings import MarketSettings
 from topslot_training.stats.effects.solver import Design, Observations, fit
+from truth import judge
 
 LAMBDAS = (0, 0.9, 0.999, 0.9999, 0.99999)
 FEATURES = [f"x{i}" for i in range(10)]

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from harness import HERE, WORK, show, topslot_server
+from live_market import play
 from topslot_training import evaluate, train
 from topslot_training.config import load_config
 from topslot_training.simulation.feedback import simulate
-from topslot_training.simulation.serving import play
 from topslot_training.simulation.settings import MarketSettings
 
 DAYS, PAGES = 10, 5000

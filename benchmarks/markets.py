@@ -11,8 +11,8 @@ from harness import DATA, WORK, rival, show, train
 from topslot.scorer import Scorer
 from topslot_training.config import load_config
 from topslot_training.simulation.feedback import simulate
-from topslot_training.simulation.judging import excess_log_loss, judge
 from topslot_training.simulation.settings import MarketSettings
+from truth import excess_log_loss, judge
 
 FRESH = {  # no setting of topslot was chosen on these
     "cascade users": {"users": "dbn", "random_share": 0},

@@ -12,10 +12,10 @@ import polars as pl
 import pytest
 from scipy.special import logit
 
+from live_market import play
 from making import eventually, serving
 from topslot.cli import main
 from topslot.versions.store import ModelStore
-from topslot_training.simulation.serving import play
 
 PAGE = (Path(__file__).parents[1] / "docs/evaluation.md").read_text()
 REQUESTS = 600

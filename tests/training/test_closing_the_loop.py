@@ -6,6 +6,7 @@ import msgspec
 import polars as pl
 import pytest
 
+from live_market import play
 from making import FIXTURES, market_config
 from topslot.api.engine import Engine
 from topslot.decisions.records import encode_decision, zstd
@@ -17,7 +18,6 @@ from topslot.settings import Settings
 from topslot_training import evaluate
 from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.reading.cells import numbered_batches
-from topslot_training.simulation.serving import play
 
 
 def served(market, trained, folder, pages, explore):

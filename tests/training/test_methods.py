@@ -12,7 +12,7 @@ from topslot_training.analysis.evaluation.leakage import probe_leakage
 from topslot_training.methods.click.finishing import fit_clicks
 from topslot_training.methods.click.table import METHODS
 from topslot_training.model.adversary import squared_covariance
-from topslot_training.simulation.judging import excess_log_loss, judge
+from truth import excess_log_loss, judge
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"])
 ADS = {"ad": np.arange(20)}

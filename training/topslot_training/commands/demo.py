@@ -1,4 +1,4 @@
-"""`topslot demo`: simulate a market, train on its log, serve the model and call it."""
+"""`topslot demo`: simulate a shop, train on its log, serve the model and call it."""
 
 import json
 import os
@@ -15,44 +15,47 @@ from topslot.errors import TopslotError
 from topslot_training.commands.train import train
 from topslot_training.report import content
 from topslot_training.report.training import training
-from topslot_training.simulation.feedback import Simulation, simulate
-from topslot_training.simulation.settings import MarketSettings
+from topslot_training.runtime.progress import say
+from topslot_training.simulation.settings import ShopSettings
+from topslot_training.simulation.shop import CURVES, SimulatedShop, simulate_shop
 
-_MARKET = MarketSettings(pages=25_000, keywords=200)
-_CANDIDATES = 5
+_SHOP = ShopSettings(pages=15_000, days=7, random_share=0.05)
+_CONTEXT = ["user_id", "placement", "device", "query_id", "hour", "brands_clicked"]
+_CANDIDATES = 8
 
 
 def demo() -> None:
-    simulation = simulate(_MARKET)
+    say("simulating a shop")
+    shop = simulate_shop(_SHOP)
     with tempfile.TemporaryDirectory(prefix="topslot-demo-") as scratch:
         folder = Path(scratch)
-        simulation.write(folder)
+        shop.write(folder)
         trained = train(folder / "log.parquet", folder / "config.toml", folder / "models")
         assert trained
         print(content.as_text(training(trained.manifest).blocks()))
-        print("\nThe simulation's true curve:", ", ".join(f"{value:.2f}" for value in simulation.curve))
+        curves = "; ".join(f"{name} {', '.join(map(str, curve))}" for name, curve in CURVES.items())
+        print(f"\nThe simulation's true curves: {curves}")
         with _serving(folder / "models") as url:
-            _call(url, simulation, [(f.name, f.context) for f in trained.manifest.encoder.features])
+            _call(url, shop)
 
 
-def _call(url: str, simulation: Simulation, features: list[tuple[str, bool]]) -> None:
-    ads = simulation.auctions.head(_CANDIDATES).to_dicts()
+def _call(url: str, shop: SimulatedShop) -> None:
+    """One auction from after the log's end. The version holds the titles, the query and the vectors, so ids do."""
+    auction = shop.auctions.head(_CANDIDATES).join(shop.ads, on="ad_id", maintain_order="left")
+    ads = auction.join(shop.queries, on="query_id", maintain_order="left").to_dicts()
     body = {
         "slots": 3,
         "reserve": 0.05,
-        "context": {name: ads[0][name] for name, shared in features if shared},
-        "candidates": [
-            {
-                "id": ad["ad_id"],
-                "bid": ad["bid"],
-                "features": {name: ad[name] for name, shared in features if not shared},
-            }
-            for ad in ads
-        ],
+        "context": {name: ads[0][name] for name in _CONTEXT},
+        "candidates": [{"id": ad["ad_id"], "bid": ad["bid"], "features": {"ad_id": ad["ad_id"]}} for ad in ads],
     }
     scores = _post(f"{url}/score", body)["scores"]
-    rows = ([ad["ad_id"], ad["hist_ctr"], score["pctr"], ad["true_ctr"]] for ad, score in zip(ads, scores, strict=True))
-    blocks = content.table("POST /score", ["id", "CTR in the log", "pctr", "true top-slot CTR"], rows)
+    rows = (
+        [ad["ad_id"], ad["title"], ad["old_pctr"], score["pctr"], ad["true_ctr"]]
+        for ad, score in zip(ads, scores, strict=True)
+    )
+    heads = ["id", "title", "old ranker", "pctr", "true top-slot CTR"]
+    blocks = content.table(f'POST /score, for the query "{ads[0]["query"]}"', heads, rows)
     ranked = _post(f"{url}/rank", body)["ranked"]
     blocks += content.table("POST /rank", list(ranked[0]), (winner.values() for winner in ranked))
     print("\n" + content.as_text(blocks))

@@ -1,6 +1,5 @@
 """A market's log under a ranker that learns from its own biased clicks, and the truth to judge by."""
 
-import json
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
@@ -8,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from topslot.errors import ConfigError
 from topslot.types import Floats, Ints
+from topslot_training.simulation.files import write_files
 from topslot_training.simulation.market import Auctions, Market
 from topslot_training.simulation.settings import MarketSettings
-from topslot_training.stats.click_models import CLICK_MODELS
 
 _START = np.datetime64(datetime(2026, 3, 1), "ms")
 _UNLOGGED_DAYS = 3
@@ -39,6 +37,8 @@ context = ["keyword", "topic", "device"]
 
 @dataclass(frozen=True)
 class Simulation:
+    """A market, its log and its truth."""
+
     market: Market
     log: pl.DataFrame
     auctions: pl.DataFrame
@@ -46,21 +46,14 @@ class Simulation:
     curve: list[float]
     """The click rate of a typical ad in each slot among others like it, relative to the top."""
 
-    def write(self, folder: Path) -> None:
-        """Never over an existing file."""
-        names = ["log.parquet", "auctions.parquet", "config.toml", "truth.json"]
-        if taken := [name for name in names if (folder / name).exists()]:
-            raise ConfigError(f"{folder / taken[0]} exists: choose another folder")
-        folder.mkdir(parents=True, exist_ok=True)
-        self.log.write_parquet(folder / "log.parquet")
-        self.auctions.write_parquet(folder / "auctions.parquet")
-        (folder / "config.toml").write_text(CONFIG)
+    def write(self, folder: Path) -> list[str]:
+        """Returns the names of the files."""
         truth = {"examination": self.curve, "settings": asdict(self.market.settings)}
-        (folder / "truth.json").write_text(json.dumps(truth, indent=2))
+        return write_files(folder, {"log": self.log, "auctions": self.auctions}, CONFIG, truth)
 
 
 def simulate(settings: MarketSettings) -> Simulation:
-    _check(settings)
+    settings.check()
     market = Market(settings)
     total = settings.pages * (settings.days + _UNLOGGED_DAYS) // settings.days
     minutes = (np.arange(total) - total + settings.pages) * (settings.days * 1440 / settings.pages)
@@ -91,8 +84,8 @@ def simulate(settings: MarketSettings) -> Simulation:
         conversion=conversions.ravel().astype(np.int8),
     )
     typical = market.true_ctr(pairs, auctions.devices[logged]).mean()
-    chances = market.click_chances(np.full(pairs[:1].shape, typical), pairs[:1])[0]
-    return Simulation(market, log, truth(market, market.draw(_TRUTH_AUCTIONS)), (chances / chances[0]).tolist())
+    rates = market.click_probabilities(np.full(pairs[:1].shape, typical), pairs[:1])[0]
+    return Simulation(market, log, truth(market, market.draw(_TRUTH_AUCTIONS)), (rates / rates[0]).tolist())
 
 
 def truth(market: Market, auctions: Auctions) -> pl.DataFrame:
@@ -114,15 +107,3 @@ def _rank(market: Market, auctions: Auctions) -> Ints:
         noise = market.random.normal(0, _RANKER_NOISE, scores.shape)
         scores += np.log(market.history(auctions.pairs)[0]) + noise + auctions.hidden
     return (-scores).argsort(1)[:, : market.settings.slots]
-
-
-def _check(settings: MarketSettings) -> None:
-    if settings.users not in CLICK_MODELS:
-        raise ConfigError(f"users must be one of {', '.join(CLICK_MODELS)}")
-    for name in ("pages", "days", "keywords", "slots", "update_minutes"):
-        if getattr(settings, name) < 1:
-            raise ConfigError(f"{name} must be at least 1")
-    if not (0 < settings.base_ctr < 1 and 0 <= settings.random_share <= 1):
-        raise ConfigError("base_ctr and random_share must lie between 0 and 1")
-    if min(settings.private, settings.id_spread, settings.seed) < 0:
-        raise ConfigError("private, id_spread and seed cannot be negative")

@@ -18,6 +18,8 @@ _PRIOR_VIEWS, _PRIOR_CTR = 10, 0.05
 
 
 class Auctions(NamedTuple):
+    """Searches, each with the ads that may be shown."""
+
     pairs: Ints
     """[auction, candidate]: the eligible (keyword, ad) pairs."""
     devices: Ints
@@ -26,6 +28,8 @@ class Auctions(NamedTuple):
 
 
 class Market:
+    """The hidden truth of a search-ads market, and the running CTRs that its old ranker goes by."""
+
     def __init__(self, settings: MarketSettings) -> None:
         self.settings = settings
         self.random = random = np.random.default_rng(settings.seed)
@@ -38,8 +42,8 @@ class Market:
         ad = np.concatenate([random.choice(ads, pool, replace=False) for _ in range(keywords)])
         advertiser = random.integers(ads // 10, size=ads)[ad]
 
-        def effect(ids: Ints, spread: float = 1.0) -> Floats:
-            return random.normal(0, spread, int(ids.max()) + 1).take(ids)
+        def effect(ids: Ints, deviation: float = 1.0) -> Floats:
+            return random.normal(0, deviation, int(ids.max()) + 1).take(ids)
 
         pair = np.arange(len(ad))
         match, speed, price = effect(pair), effect(ad), effect(pair)
@@ -78,23 +82,23 @@ class Market:
         """In the top slot, on average over the private signal."""
         points, weights = np.polynomial.hermite_e.hermegauss(15)
         logits = self._click_logit[pairs] + self._device_logit[devices][:, None]
-        appeal = expit(logits[..., None] + self.settings.private * points) @ weights / weights.sum()
-        return self.click_chances(appeal.reshape(-1, 1), pairs.reshape(-1, 1))[:, 0].reshape(pairs.shape)
+        attraction = expit(logits[..., None] + self.settings.private * points) @ weights / weights.sum()
+        return self.click_probabilities(attraction.reshape(-1, 1), pairs.reshape(-1, 1))[:, 0].reshape(pairs.shape)
 
     def true_cvr(self, pairs: Ints) -> Floats:
         return np.asarray(self._cvr[pairs])
 
-    def click_chances(self, attraction: Floats, pairs: Ints) -> Floats:
+    def click_probabilities(self, attraction: Floats, pairs: Ints) -> Floats:
         """[page, slot]: the probability of a click on pages of these attractions."""
         with torch.no_grad():
-            chances = self._users.marginal(self._appeal(attraction, pairs))
-        return chances.numpy().T[:, : pairs.shape[1]].astype(float)
+            probabilities = self._users.marginal(self._relevance(attraction, pairs))
+        return probabilities.numpy().T[:, : pairs.shape[1]].astype(float)
 
     def react(self, auctions: Auctions, shown: Ints) -> tuple[Bools, Bools]:
         """Clicks and conversions on pages that show these candidates, by their index in each auction."""
         pairs, hidden = np.take_along_axis(auctions.pairs, shown, 1), np.take_along_axis(auctions.hidden, shown, 1)
         attraction = expit(self._click_logit[pairs] + self._device_logit[auctions.devices][:, None] + hidden)
-        clicks = self._users.sample(self._appeal(attraction, pairs), self._clicking).numpy().T > 0
+        clicks = self._users.sample(self._relevance(attraction, pairs), self._clicking).numpy().T > 0
         return clicks, clicks & (self.random.random(pairs.shape) < self._cvr[pairs])
 
     def rows(self, pairs: Ints, devices: Ints, history: tuple[Floats, Ints]) -> pl.DataFrame:
@@ -106,7 +110,7 @@ class Market:
             bid=self.bids[pairs.ravel()],
         )
 
-    def _appeal(self, attraction: Floats, pairs: Ints) -> Relevance:
+    def _relevance(self, attraction: Floats, pairs: Ints) -> Relevance:
         padding = ((0, self.settings.slots - pairs.shape[1]), (0, 0))
         parts = (attraction, self._satisfaction[pairs])
         return Relevance(*(torch.from_numpy(np.pad(part.T, padding).astype(np.float32)) for part in parts))

@@ -1,15 +1,18 @@
-"""Simulated users: each click model, set to plausible habits."""
+"""Simulated users: each click model, set to plausible parameters."""
 
 import torch
 
+from topslot.errors import ConfigError
 from topslot_training.stats.click_models import CLICK_MODELS, ClickModel
 
 
 def make_users(name: str, slots: int, decay: float) -> ClickModel:
-    """Where attention belongs to the slot, position k gets about k^-decay of it."""
+    """Where examination depends on the slot alone, that of position k is about k^-decay."""
+    if name not in CLICK_MODELS:
+        raise ConfigError(f"users must be one of {', '.join(CLICK_MODELS)}")
     log_curve = -decay * torch.arange(1.0, slots + 1).log() * (1 - 0.3 / torch.arange(1.0, slots + 1))
     distance = torch.arange(slots)[:, None] - torch.arange(slots) + 1.0  # from the last click
-    habits: dict[str, dict[str, torch.Tensor]] = {
+    parameters: dict[str, dict[str, torch.Tensor]] = {
         "mixture": {"by_merit": torch.tensor(0.6).logit(), "blind": (0.4 * (3 * log_curve).exp()).logit()[:, None]},
         "examination": {"log_examination": log_curve[1:, None]},
         "logistic": {"shift": log_curve[1:, None]},
@@ -21,5 +24,5 @@ def make_users(name: str, slots: int, decay: float) -> ClickModel:
         },
     }
     users = CLICK_MODELS[name](slots)
-    users.load_state_dict(habits.get(name, {}))
+    users.load_state_dict(parameters.get(name, {}))
     return users

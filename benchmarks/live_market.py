@@ -51,7 +51,7 @@ def play(market: Market, auctions: Auctions, rank: Callable[[bytes], bytes], pre
     def value(chosen: Ints) -> float:
         pairs = np.take_along_axis(auctions.pairs, chosen, 1)
         return float(
-            (market.bids[pairs] * market.click_chances(np.take_along_axis(truth, chosen, 1), pairs)).sum(1).mean()
+            (market.bids[pairs] * market.click_probabilities(np.take_along_axis(truth, chosen, 1), pairs)).sum(1).mean()
         )
 
     best = (-market.bids[auctions.pairs] * truth).argsort(1)[:, : slots.shape[1]]
