@@ -133,7 +133,7 @@ def test_every_method_survives_a_batch_with_no_clicks(delayed, method):
     for stage in CONVERSION_METHODS[method](problem):
         for step in stage.steps:
             step.module.train()
-            step.take(batch, 1000, None)
+            step.take(batch, 1000)
             assert all(parameter.isfinite().all() for parameter in step.module.parameters())
 
 

@@ -1,7 +1,9 @@
 """From files to versions, and from versions to files."""
 
 import json
+import os
 import re
+import socket
 import subprocess
 import sys
 
@@ -190,6 +192,21 @@ def fit_and_tell(*arguments):
 pipeline.train_model = fit_and_tell
 train(*sys.argv[1:])
 """
+SPOILED_RANK_SCRIPT = """
+import dataclasses, importlib, sys
+from topslot.cli import main
+
+pipeline = importlib.import_module("topslot_training.commands.train")
+decide = pipeline._decide
+
+def spoiled(*arguments):
+    if sys.argv[1] == "cannot export":
+        raise OSError(sys.argv[1])
+    return dataclasses.replace(decide(*arguments), promoted=False, objection=sys.argv[1])
+
+pipeline._decide = spoiled
+main(sys.argv[2:])
+"""
 
 
 def test_two_ranks_with_uneven_shards_end_alike(saved, tmp_path):
@@ -213,6 +230,23 @@ def test_two_ranks_with_uneven_shards_end_alike(saved, tmp_path):
     )
     assert first == second and len(ModelStore(tmp_path / "m").versions()) == 1
     np.testing.assert_allclose(Scorer.load(tmp_path / "m").score(ADS)["pctr"], rate(np.arange(20)), atol=0.06)
+
+
+@pytest.mark.parametrize("fault", ["held back", "cannot export"])
+def test_ranks_end_as_one(fault, saved, tmp_path):
+    (tmp_path / "c.toml").write_text(TOML + "epochs = 1")
+    (tmp_path / "rank.py").write_text(SPOILED_RANK_SCRIPT)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(listener.getsockname()[1]), "WORLD_SIZE": "2"}
+    options = [saved(shuffled_log(300)), "--config", tmp_path / "c.toml", "--models", tmp_path / "m"]
+    command = [sys.executable, tmp_path / "rank.py", fault, "train", *options]
+    ranks = [
+        subprocess.Popen(command, env=os.environ | place | {"RANK": rank}, stderr=subprocess.PIPE, text=True)
+        for rank in "01"
+    ]
+    said = [rank.communicate(timeout=120)[1] for rank in ranks]
+    assert [rank.returncode for rank in ranks] == ([3, 3] if fault == "held back" else [1, 1])
+    assert fault in said[0] and (fault == "held back" or "rank 0 failed: cannot export" in said[1])
 
 
 def test_inspect_finds_the_parts_the_leaks_and_the_repeats(market, tmp_path):

@@ -11,7 +11,7 @@ from topslot.cli.serve import serve_app
 from topslot.errors import TopslotError
 
 _EXTRAS = {
-    "train": {"jinja2", "onnx", "onnxscript", "polars", "safetensors", "scipy", "threadpoolctl", "torch", "tqdm"},
+    "train": {"jinja2", "onnx", "polars", "safetensors", "scipy", "threadpoolctl", "torch", "tqdm"},
     "grpc": {"grpc", "open_inference"},
 }
 """The packages that each of the optional extras brings."""

@@ -160,7 +160,7 @@ class Encoder:
         return StoredTable.build(rows, self._precompute)
 
     def _precompute(self, name: str, values: NDArray[Any]) -> NDArray[Any] | None:
-        if values.dtype == np.uint64:
+        if values.dtype == np.uint64 and name in self._fallbacks:
             return self.vocabulary.lookup(mixed(values, salt_of(name)), self._fallbacks[name]).astype(np.int32)
         return self.projections[name](values).T.astype(np.float32) if name in self.projections else None
 

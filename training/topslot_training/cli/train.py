@@ -52,7 +52,7 @@ def train(
     from topslot_training.commands.train import train
     from topslot_training.report.pages import REPORT
     from topslot_training.report.training import training
-    from topslot_training.runtime.progress import say
+    from topslot_training.runtime.progress import leads, say
 
     trained = train(
         logs,
@@ -68,8 +68,6 @@ def train(
         warm_start=warm_start,
         promote=not no_promote,
     )
-    if trained is None:
-        return
     version, report = trained.manifest.version, trained.folder / REPORT
     result = trained.manifest.summary() | {
         "promoted": trained.promoted,
@@ -77,7 +75,8 @@ def train(
         "report": str(report),
     }
     status = "is now current" if trained.promoted else "is kept, but not promoted"
-    show(result, [*training(trained.manifest).blocks(), f"{version} {status}. Its report is {report}"], json)
+    if leads():
+        show(result, [*training(trained.manifest).blocks(), f"{version} {status}. Its report is {report}"], json)
     if trained.objection:
         say(
             f"topslot: not promoted: {trained.objection}.\n"

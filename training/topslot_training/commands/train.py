@@ -2,9 +2,7 @@
 
 import hashlib
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from importlib import import_module
 from importlib.metadata import version as release
 from pathlib import Path
 
@@ -46,9 +44,6 @@ from topslot_training.trainer.checkpoints import Checkpoints
 from topslot_training.trainer.device import contained, pick_device
 from topslot_training.trainer.loop import Trainer
 
-_SLOW_IMPORTS = ("torch._dynamo", "onnxscript.function_libs.torch_lib.ops")
-"""The optimiser and the exporter load these on first use. Reading the log leaves time for it."""
-
 
 @dataclass(frozen=True, repr=False)
 class Trained:
@@ -79,8 +74,8 @@ def train(
     warm_start: bool = False,
     promote: bool = True,
     sizes: Sizes | None = None,
-) -> Trained | None:
-    """Add a version to `models`. Under torchrun every rank calls this, and all but the first get None."""
+) -> Trained:
+    """Add a version to `models`. Under torchrun every rank calls this, and gets the same outcome."""
     config, store, chosen = load_config(config), ModelStore(models), [conversion_method] if conversion_method else []
     check_request(config, [method], chosen, seed)
     place = pick_device(device)
@@ -91,11 +86,7 @@ def train(
         if current and warm_start:
             require_same_model(current, config, method)
         continued = current.outcome_parts if current and warm_start else ()
-        with (
-            ThreadPoolExecutor(1) as pool,
-            open_logs(logs, config, events, clicks, conversions, continued=continued) as opened,
-        ):
-            pool.map(import_module, _SLOW_IMPORTS)
+        with open_logs(logs, config, events, clicks, conversions, continued=continued) as opened:
             check_outcome_columns(opened.config, chosen)
             intake = take_in(opened, group, current, warm_start, sizes)
             data = prepare(intake.log, intake.history, intake.earlier)
@@ -111,19 +102,21 @@ def train(
         )
         model = train_model(data, trainer, method, outcomes, intake.hourly)
         recent = intake.log.tail(intake.log.sizes.replay // 2)
-        if not group.leads:
-            return None
-        manifest, verdict = _release(store, config, model, trainer, intake, current, recent)
-        checkpoints.clear()
+
+        def conclude() -> Trained:
+            manifest, verdict = _release(store, config, model, trainer, intake, current, recent)
+            checkpoints.clear()
+            return _decide(store, manifest, verdict, promote)
+
+        return group.from_leader(conclude, Trained)
+
+
+def _decide(store: ModelStore, manifest: Manifest, verdict: Verdict, promote: bool) -> Trained:
     takes_over = verdict.verdict == "pass" or (verdict.verdict == "cannot tell" and store.current() is None)
     if promote and takes_over:
         store.promote(manifest.version)
-    return Trained(
-        store.root / manifest.version,
-        manifest,
-        promote and takes_over,
-        None if takes_over else "; ".join(verdict.reasons),
-    )
+    objection = None if takes_over else "; ".join(verdict.reasons)
+    return Trained(store.root / manifest.version, manifest, promote and takes_over, objection)
 
 
 def _release(

@@ -1,7 +1,6 @@
 """Where each field and number lies among the graph's inputs.
 
-Nothing in a network may read a tensor's number of rows. The exporter takes both sides' counts to be one, and would use
-the candidates' for a context of one row.
+Nothing in a network may read a tensor's number of rows, since the export would take it for a constant.
 """
 
 from collections.abc import Callable

@@ -1,9 +1,5 @@
 """From a torch network to an ONNX graph that is proven to agree with it."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +11,9 @@ from topslot.features.encoder import Encoder
 from topslot.features.schema import Schema
 from topslot.scorer import TOLERANCE, open_graph
 from topslot.types import Arrays
-from topslot.versions.manifest import GRAPH, WEIGHTS
+from topslot.versions.manifest import GRAPH
 from topslot_training.model.outcome import Servable
+from topslot_training.release.tracing import write_graph
 from topslot_training.runtime.randomness import stream
 from topslot_training.trainer.batches import tensors
 
@@ -49,24 +46,10 @@ def export_graph(model: Servable, encoder: Encoder, values: dict[str, list[Any]]
     answers = [torch_outputs(model, inputs) for inputs in checks]
     widths = model.click.prune()
     example = sample_inputs(encoder, values, 7) | {"position_ctr": np.resize(ctrs, 7)}
-    outputs = list(torch_outputs(model, example))
-    with _quiet():
-        program = torch.onnx.export(
-            model,
-            kwargs={"inputs": tensors(example)},
-            dynamic_shapes={"inputs": {name: {0: torch.export.Dim.DYNAMIC} for name in example}},
-            input_names=list(example),
-            output_names=outputs,
-            dynamo=True,
-            verbose=False,
-        )
-    assert program
-    _tidy(program.model.graph, encoder.schema)
-    program.save(folder / GRAPH, external_data=True)
-    (folder / WEIGHTS).touch()
+    write_graph(model, tensors(example), {name: _row_count(name, encoder.schema) for name in example}, folder)
     session = open_graph(folder / GRAPH)
     for inputs, expected in zip(checks, answers, strict=True):
-        for name, found in zip(outputs, session.run(outputs, inputs), strict=True):
+        for name, found in zip(expected, session.run(list(expected), inputs), strict=True):
             if not np.allclose(found, expected[name], rtol=TOLERANCE, atol=TOLERANCE):
                 raise VersionError(
                     f"ONNX Runtime and torch disagree on {name} for {len(found)} rows; nothing was written"
@@ -74,31 +57,8 @@ def export_graph(model: Servable, encoder: Encoder, values: dict[str, list[Any]]
     return widths
 
 
-def _tidy(graph: Any, schema: Schema) -> None:
-    """Tracing makes all row counts one symbol, though a side may be a single shared row: name them apart.
-
-    The exporter's notes go too, since they hold the paths of the machine that trained.
-    """
+def _row_count(name: str, schema: Schema) -> str:
+    """A name for an input's first dimension. The sides' differ, since the context may be one shared row."""
     lists = {f"list{i}": "context" if f.context else "candidate" for i, f in enumerate(schema.fields) if f.bag}
-    for value in graph.inputs:
-        group, _, kind = value.name.partition("_")
-        value.shape = value.shape.copy()
-        value.shape[0] = f"{group}_length" if kind in ("tokens", "owners") else f"{lists.get(group, group)}_rows"
-    graph.metadata_props.clear()
-    for node in graph:
-        node.metadata_props.clear()
-        for value in node.outputs:
-            value.shape = None
-    for value in graph.outputs:
-        value.shape = type(graph.inputs[0].shape)([None])
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns about things that users cannot change, such as torchvision being absent."""
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
+    group, _, kind = name.partition("_")
+    return f"{group}_length" if kind in ("tokens", "owners") else f"{lists.get(group, group)}_rows"

@@ -1,18 +1,27 @@
 """The ranks of a torchrun launch. In a plain run there is one, and every exchange is free."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from topslot.errors import TopslotError
+
+Result = TypeVar("Result")
+
+_DONE = b"\0"
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """This rank among all. Each method but `shard` waits until every rank has called it."""
+
     rank: int = 0
     size: int = 1
 
@@ -46,6 +55,21 @@ class ProcessGroup:
         if self.size == 1:
             return frame
         return pl.concat(map(pl.read_ipc, self.all_gather_bytes(frame.write_ipc(None).getvalue())), rechunk=True)
+
+    def from_leader(self, work: Callable[[], Result], kind: type[Result]) -> Result:
+        """The leader alone does the work. The others get its result as JSON, or fail if it does."""
+        if not self.leads:
+            if not (message := self.all_gather_bytes(b"")[0]).startswith(_DONE):
+                raise TopslotError(f"rank 0 failed: {message.decode()}")
+            return TypeAdapter(kind).validate_json(message.removeprefix(_DONE))
+        try:
+            result = work()
+        except Exception as error:
+            self.all_gather_bytes(str(error).encode(errors="replace"))
+            raise
+        if self.size > 1:
+            self.all_gather_bytes(_DONE + TypeAdapter(kind).dump_json(result, by_alias=True))
+        return result
 
     def shard(self, frame: pl.DataFrame) -> pl.DataFrame:
         """This rank's even share of rows that all ranks hold."""

@@ -7,12 +7,13 @@ from typing import Any
 from tqdm import tqdm
 
 
-def _leads() -> bool:
+def leads() -> bool:
+    """Whether this is the only process, or rank 0."""
     return os.environ.get("RANK", "0") == "0"
 
 
 def say(message: str) -> None:
-    if _leads():
+    if leads():
         tqdm.write(message, sys.stderr)
 
 
@@ -25,7 +26,7 @@ def bar(title: str, total: int | None = None) -> Any:
         unit=" rows",
         unit_scale=True,
         leave=False,
-        disable=not _leads(),
+        disable=not leads(),
         mininterval=interval,
         maxinterval=10 * interval,
         delay=0 if sys.stderr.isatty() else interval,

@@ -16,7 +16,7 @@ from topslot_training.runtime.progress import bar, say
 from topslot_training.runtime.randomness import stream
 from topslot_training.trainer.batches import Batch, ShuffledRows, Shuffler, in_order
 from topslot_training.trainer.checkpoints import Checkpoints
-from topslot_training.trainer.exchange import Exchange
+from topslot_training.trainer.merging import merged
 from topslot_training.trainer.stage import Plan, Progress, Result, Stage
 
 _PATIENCE = 2  # epochs without a gain before a stage stops. More would find a late gain, which is rare.
@@ -100,17 +100,17 @@ class Trainer:
     def _epoch(self, stage: Stage, done: Progress, state: list[Tensor]) -> None:
         started = time.perf_counter()
         order = stream("order", self.seed, done.epoch).permutation(len(stage.rows.sizes)).tolist()
-        exchange = Exchange(self.group.size) if self.group.size > 1 else None
         for step in stage.steps:
             step.module.train()
         with bar(f"{stage.name}, epoch {done.epoch + 1}", stage.rows.count) as progress:
             for part in order[done.part :]:
                 random = stream("batches", self.seed, done.epoch, part, self.group.rank)
                 torch.manual_seed(int(random.integers(2**62)))
-                for batch in stage.rows.batches(part, stage.batch_size or self.batch_size, random, self.device):
-                    for step in stage.steps:
-                        step.take(batch, self.total_weight, exchange)
-                    progress.update(len(batch) * self.group.size)
+                with merged(stage.steps, self.group):
+                    for batch in stage.rows.batches(part, stage.batch_size or self.batch_size, random, self.device):
+                        for step in stage.steps:
+                            step.take(batch, self.total_weight)
+                        progress.update(len(batch) * self.group.size)
                 done.part += 1
                 if self.checkpoints:
                     self.checkpoints.save_if_due(len(self.stages), state, asdict(done))

@@ -1,17 +1,36 @@
 """A step: a loss, the module that it may change, and how that module is updated."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from topslot_training.model.layers import HasPriors, ParameterGroup, Table
 from topslot_training.trainer.batches import Batch
-from topslot_training.trainer.exchange import Exchange, Lookups
 
 _WARM_UP_STEPS = 30  # Adam's first steps are large whatever the gradient, and would undo a good start
 _AVERAGING = 3  # step t has the weight t^3 in the average: higher follows the last steps, and keeps more of their noise
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
+
+
+class _Adam:
+    """For one group of parameters. torch's class of that name would import its compiler, which takes two seconds."""
+
+    def __init__(self, group: ParameterGroup) -> None:
+        self.parameters, self._precision = group
+        self.moments = [[torch.zeros_like(parameter) for parameter in self.parameters] for _ in range(2)]
+        self.steps = [parameter.new_zeros(()) for parameter in self.parameters]
+
+    def update(self, gradients: list[Tensor | None], rate: float, total_weight: float) -> None:
+        """A parameter without a gradient is left alone."""
+        lists = self.parameters, gradients, *self.moments, self.steps
+        if used := [(p, g.contiguous(), *state) for p, g, *state in zip(*lists, strict=True) if g is not None]:
+            parameters, given, means, squares, steps = map(list, zip(*used, strict=True))
+            decay = self._precision / total_weight
+            adam(parameters, given, means, squares, [], steps, lr=rate, weight_decay=decay, **_ADAM)
 
 
 class Step:
@@ -22,44 +41,28 @@ class Step:
 
     def __init__(self, loss: Callable[[Batch], Tensor], module: nn.Module, rate: float = 6e-3) -> None:
         self.loss, self.module, self._rate = loss, module, rate
-        self._tables = [m for m in module.modules() if isinstance(m, Table) and m.weight.requires_grad]
-        self._groups = _dense_groups(module, self._tables)
-        self._dense = [parameter for group in self._groups for parameter in group.parameters]
-        self._adam = torch.optim.Adam([{"params": group.parameters} for group in self._groups], rate, fused=True)
+        self.tables = [m for m in module.modules() if isinstance(m, Table) and m.weight.requires_grad]
+        self._adams = list(map(_Adam, _dense_groups(module, self.tables)))
+        self._dense = [parameter for own in self._adams for parameter in own.parameters]
         self._average = [parameter.detach().clone() for parameter in self._dense]
         self._taken = torch.zeros((), dtype=torch.int64)
 
-    def take(self, batch: Batch, total_weight: float, exchange: Exchange | None) -> None:
+    def take(self, batch: Batch, total_weight: float) -> None:
         """`total_weight` is the number of impressions in the whole log, which sets the priors' share."""
         loss = self.loss(batch)
-        lookups = [(index, *lookup) for index, table in enumerate(self._tables) for lookup in table.lookups]
-        gradients = torch.autograd.grad(loss, self._dense + [found for *_, found in lookups], allow_unused=True)
-        used = [(p, gradient) for p, gradient in zip(self._dense, gradients, strict=False) if gradient is not None]
-        dense = [gradient for _, gradient in used]
+        lookups = [(table, *lookup) for table in self.tables for lookup in table.lookups]
+        gradients = iter(torch.autograd.grad(loss, self._dense + [found for *_, found in lookups], allow_unused=True))
         with torch.no_grad():
-            changes = [
-                (index, _with_prior(self._tables[index], rows.flatten(), found, gradient, len(batch)))
-                for (index, rows, found), gradient in zip(lookups, gradients[len(self._dense) :], strict=True)
-                if gradient is not None
-            ]
-            if exchange:
-                dense, changes = exchange.agree(dense, changes)
-            for (parameter, _), gradient in zip(used, dense, strict=True):
-                parameter.grad = gradient.contiguous()
-            self._update_layers(total_weight)
-            for index, change in changes:
-                _update_rows(self._tables[index], change)
-        for table in self._tables:
+            taken = int(self._taken.add_(1))
+            rate = self._rate * min(1, taken / _WARM_UP_STEPS)
+            for own in self._adams:
+                own.update([next(gradients) for _ in own.parameters], rate, total_weight)
+            get_ema_multi_avg_fn((taken - 1) / (taken + _AVERAGING))(self._average, self._dense, taken)
+            for (table, rows, found), gradient in zip(lookups, gradients, strict=True):
+                if gradient is not None:
+                    _update_rows(table, rows.flatten(), found.flatten(0, -2), gradient.flatten(0, -2), len(batch))
+        for table in self.tables:
             table.lookups.clear()
-
-    def _update_layers(self, total_weight: float) -> None:
-        taken = int(self._taken.add_(1))
-        for settings, group in zip(self._adam.param_groups, self._groups, strict=True):
-            settings["lr"] = self._rate * min(1, taken / _WARM_UP_STEPS)
-            settings["weight_decay"] = group.precision / total_weight
-        self._adam.step()
-        self._adam.zero_grad()
-        get_ema_multi_avg_fn((taken - 1) / (taken + _AVERAGING))(self._average, self._dense, taken)
 
     @torch.no_grad()
     def settle(self) -> None:
@@ -67,15 +70,15 @@ class Step:
         for parameter, average in zip(self._dense, self._average, strict=True):
             parameter.copy_(average.masked_fill_(average.abs() < 1e-12, 0))
 
+    def layer_state(self) -> list[Tensor]:
+        """The layers, their averages and Adam's moments, not copied."""
+        moments = [tensor for own in self._adams for tensors in own.moments for tensor in tensors]
+        return [tensor.detach() for tensor in (*self._dense, *self._average, *moments)]
+
     def state(self) -> list[Tensor]:
         """Every tensor that training changes, not copied: writing into them restores a state."""
-        for parameter in self._dense:
-            if not self._adam.state[parameter]:
-                moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
-                self._adam.state[parameter] = {"step": parameter.new_zeros(()), **moments}
-        adam = [tensor for parameter in self._dense for _, tensor in sorted(self._adam.state[parameter].items())]
-        tables = [tensor for table in self._tables for tensor in (table.weight, table.squares)]
-        return [tensor.detach() for tensor in (*self._dense, *tables, *adam, *self._average, self._taken)]
+        tables = [tensor.detach() for table in self.tables for tensor in (table.weight, table.squares)]
+        return [*self.layer_state(), *tables, *(count for own in self._adams for count in own.steps), self._taken]
 
 
 def _dense_groups(module: nn.Module, tables: list[Table]) -> list[ParameterGroup]:
@@ -87,13 +90,10 @@ def _dense_groups(module: nn.Module, tables: list[Table]) -> list[ParameterGroup
     return [group for group in trained if group.parameters]
 
 
-def _with_prior(table: Table, rows: Tensor, found: Tensor, gradient: Tensor, batch_size: int) -> Lookups:
-    """One gradient for each look-up, on the scale of a sum of losses."""
-    gradients = (found.flatten(0, -2) * table.decay.take(rows)[:, None]).add_(gradient.flatten(0, -2), alpha=batch_size)
-    return Lookups(rows, gradients, torch.linalg.vector_norm(gradients, dim=1).square_().div_(gradients.shape[1]))
-
-
-def _update_rows(table: Table, lookups: Lookups) -> None:
-    table.squares.scatter_add_(0, lookups.rows, lookups.squares)
-    rates = table.squares.take(lookups.rows).rsqrt_().mul_(-table.rate)
-    table.weight.index_add_(0, lookups.rows, lookups.gradients.mul_(rates[:, None]))
+def _update_rows(table: Table, rows: Tensor, found: Tensor, gradient: Tensor, batch_size: int) -> None:
+    """`found` and `gradient` are [look-up, width]. The gradient is of a mean loss, and the prior is for a sum."""
+    gradient = (found * table.decay.take(rows)[:, None]).add_(gradient, alpha=batch_size)
+    squares = torch.linalg.vector_norm(gradient, dim=1).square_().div_(gradient.shape[1])
+    table.squares.scatter_add_(0, rows, squares)
+    rates = table.squares.take(rows).rsqrt_().mul_(-table.rate)
+    table.weight.index_add_(0, rows, gradient.mul_(rates[:, None]))
