@@ -182,9 +182,12 @@ def _bounds(tally: pl.DataFrame, config: Config, top: int, findings: Findings) -
 
 
 def _kept_repeat(repeats: Repeats, config: Config, rows: int, findings: Findings) -> int:
-    """Rows alike are one impression twice if they name its request, and its position or time. Else they may be two."""
+    """Rows alike are one impression twice if they name its request, and its position or its ad and time.
+
+    Else they may be two ads of one page that the config does not tell apart.
+    """
     columns = config.columns
-    if columns.request and (columns.position or columns.time):
+    if columns.request and (columns.position or (columns.time and columns.ad)):
         if repeats.count:
             findings.counts["rows left out as exact repeats of a request's row"] += repeats.count
         return 0
