@@ -17,6 +17,7 @@ from harness import HERE, WORK, free_port, in_turns, on_core, peer_bin, running,
 from topslot.api.engine import Engine
 from topslot.scorer import Scorer
 from topslot.settings import Settings
+from topslot.versions.manifest import GRAPH
 from workload import as_columns, as_inputs, as_rows, as_tensors, bodies
 
 SIZES = (1, 100, 1000)
@@ -24,11 +25,14 @@ _INFER = "/v2/models/topslot/infer"
 
 
 def plain_network(widths):
-    """Embeddings and layers of these widths, and nothing else."""
+    """Embeddings and layers of these widths, and nothing else. It is exported as topslot's is."""
     folder, counts = WORK / "-".join(map(str, ["plain", *widths])), workload.id_counts(1_000_000)
     if not folder.exists():
+        import onnx
         import torch
         from torch import nn
+
+        from topslot_training.release.tracing import write_graph
 
         class Plain(nn.Module):
             def __init__(self):
@@ -37,13 +41,16 @@ def plain_network(widths):
                 layers = [layer for sizes in pairwise([164, *widths]) for layer in (nn.Linear(*sizes), nn.ReLU())]
                 self.layers = nn.Sequential(*layers, nn.Linear(widths[-1], 1), nn.Sigmoid())
 
-            def forward(self, ids, numbers):
-                return self.layers(torch.cat([self.embeddings(ids).flatten(1), numbers], 1)).squeeze(1)
+            def forward(self, inputs):
+                parts = [self.embeddings(inputs["ids"]).reshape(-1, 160), inputs["numbers"]]
+                return {"pctr": self.layers(torch.cat(parts, 1)).squeeze(1)}
 
         folder.mkdir()
-        example = torch.zeros(3, 10, dtype=torch.int64), torch.zeros(3, 4)
-        shapes = [{0: torch.export.Dim.DYNAMIC}] * 2
-        torch.onnx.export(Plain().eval(), example, folder / "plain.onnx", dynamic_shapes=shapes, verbose=False)
+        example = {"ids": torch.zeros(3, 10, dtype=torch.int64), "numbers": torch.zeros(3, 4)}
+        write_graph(Plain().eval(), example, dict.fromkeys(example, "rows"), folder)
+        written = onnx.load(folder / GRAPH, load_external_data=False)
+        written.graph.input.pop()  # `pairing`, which this network does not read
+        onnx.save(written, folder / GRAPH)
         layout = {"context": [*workload.CONTEXT], "candidate": [*workload.CANDIDATE], "numbers": workload.NUMBERS}
         (folder / "layout.json").write_text(json.dumps(layout | {"ids": counts}))
     return folder

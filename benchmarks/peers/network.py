@@ -24,7 +24,7 @@ class Network:
             }
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self.session = onnxruntime.InferenceSession(FOLDER / "plain.onnx", options)
+        self.session = onnxruntime.InferenceSession(FOLDER / "model.onnx", options)
 
     def score(self, context, columns, numbers):
         """`context` has a value for each context field, and `columns` a list for each candidate field."""

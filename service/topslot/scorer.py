@@ -11,7 +11,7 @@ import onnxruntime
 
 from topslot.errors import RequestError, VersionError
 from topslot.explanation import explain
-from topslot.features.encoder import Columns, Encoder
+from topslot.features.encoder import Columns, Encoder, context_names
 from topslot.features.frames import Frame, columns_of
 from topslot.features.schema import Feature
 from topslot.types import Arrays, Floats, Ints
@@ -21,6 +21,8 @@ from topslot.versions.store import ModelStore
 
 TOLERANCE = 1e-5
 MAX_COPIED_CHARACTERS = 1 << 23
+PAIRING = "pairing"
+"""The graph's input that says which row of the context each candidate has. One entry stands for all."""
 
 
 def open_graph(path: Path) -> onnxruntime.InferenceSession:
@@ -61,6 +63,10 @@ class Scorer:
             self._session = open_graph(folder / GRAPH)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise VersionError(f"{folder / GRAPH} does not load: {error}") from error
+        names = [one.name for one in self._session.get_inputs()]
+        self.pairs_contexts = PAIRING in names
+        """Whether one call can score several requests. A graph of format 1 cannot."""
+        self._context_input = next(filter(names.__contains__, context_names(manifest.encoder)), None)
         self._outputs: list[str] = list(manifest.outputs)
         self._position_ctrs = np.array(manifest.position_ctrs, np.float32)
         self._top = self._position_ctrs[:1]
@@ -123,6 +129,9 @@ class Scorer:
         if not size:
             return {name: np.empty(0, np.float32) for name in self._outputs}
         inputs["position_ctr"] = self._top if position_ctr is None else position_ctr
+        if self.pairs_contexts:
+            own = np.arange(len(inputs[self._context_input]) if self._context_input else 1)
+            inputs = {PAIRING: own} | inputs
         outputs = self._session.run(self._outputs, inputs)
         return {  # a model whose features are all shared gives one row
             name: values if len(values) == size else values.repeat(size)

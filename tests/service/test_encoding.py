@@ -114,10 +114,10 @@ def test_a_batch_by_id_equals_whole_rows(requests):
     pairing = np.arange(len(counts)).repeat(counts)
     merged = columns_of([context for context, _ in requests], [ad for _, ads in requests for ad in ads])
     inputs, _ = ENCODER.encode_requests(merged, pairing)
-    rows = [joined(context, ad) for context, ads in requests for ad in ads]
-    assert_same(layout.as_one(inputs, pairing), PLAIN.encode(columns_of(rows, rows)))
     for part, (context, ads) in zip(layout.apart(inputs, counts), requests, strict=True):
         assert_same(part, ENCODER.encode(columns_of([context], ads)))
+        rows = [joined(context, ad) for ad in ads]
+        assert_same(part, PLAIN.encode(columns_of(rows[:1], rows)))
 
 
 def test_an_endless_run_of_marks_is_cut_before_it_is_sorted():

@@ -10,10 +10,8 @@ import numpy as np
 from topslot.api.requests import Request
 from topslot.features.batch import BatchLayout
 from topslot.features.encoder import Columns
-from topslot.scorer import Scorer
+from topslot.scorer import PAIRING, Scorer
 from topslot.types import Arrays, Bools, Ints
-
-_REPEATABLE_VALUES = 150  # to repeat a context of this many ids and tokens costs about what a call of the graph does
 
 
 class Arranged(NamedTuple):
@@ -38,7 +36,7 @@ def score_alone(scorer: Scorer, arranged: Arranged) -> Scored:
 
 
 class BatchScorer:
-    """Encodes several requests at once, which shares most fixed costs. Very small ones share the graph's call too."""
+    """Encodes several requests at once, which shares fixed costs. Under a held curve they share the graph's call."""
 
     def __init__(self, scorer: Scorer) -> None:
         schema = scorer.manifest.encoder
@@ -58,8 +56,7 @@ class BatchScorer:
         rows = [slice(end - count, end) for count, end in zip(counts, accumulate(counts), strict=True)]
         pairing = np.arange(len(counts)).repeat(counts)
         inputs, unknown = self._scorer.encoder.encode_requests(self._merged(given, counts), pairing)
-        repeated = self._layout.context_values(inputs) * (len(pairing) / len(counts) - 1)
-        if self._scorer.manifest.held and repeated < _REPEATABLE_VALUES * len(counts):
+        if self._scorer.manifest.held and self._scorer.pairs_contexts:
             parts, outputs = self._in_one_call(inputs, pairing, rows)
         else:
             parts = list(self._layout.apart(inputs, counts))
@@ -78,8 +75,7 @@ class BatchScorer:
         return merged
 
     def _in_one_call(self, inputs: Arrays, pairing: Ints, rows: list[slice]) -> tuple[list[Arrays], list[Arrays]]:
-        together = inputs if len(pairing) == len(rows) else self._layout.as_one(inputs, pairing)
-        found = self._scorer.run(together, len(pairing)).items()
+        found = self._scorer.run(inputs | {PAIRING: pairing}, len(pairing)).items()
         outputs = [{name: values[own] for name, values in found} for own in rows]
         if self._scorer.manifest.curve.segment is None:
             return [{}] * len(rows), outputs

@@ -3,12 +3,9 @@
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
-import numpy as np
-
-from topslot.features.encoder import list_inputs, list_names
-from topslot.features.parsed import Parsed
+from topslot.features.encoder import list_names
 from topslot.features.schema import Schema
-from topslot.types import Arrays, Ints
+from topslot.types import Arrays
 
 
 class BatchLayout:
@@ -16,23 +13,6 @@ class BatchLayout:
 
     def __init__(self, schema: Schema) -> None:
         self._bags = [(list_names(index), field.context) for index, field in enumerate(schema.fields) if field.bag]
-
-    def context_values(self, inputs: Arrays) -> int:
-        """How many ids and tokens the contexts hold, which is about what it costs to repeat them for a candidate."""
-        ids = inputs["context_ids"].size if "context_ids" in inputs else 0
-        return ids + sum(len(inputs[tokens]) for (tokens, _, _), in_context in self._bags if in_context)
-
-    def as_one(self, inputs: Arrays, pairing: Ints) -> Arrays:
-        """For a single call of the graph. `pairing` says which context each candidate has."""
-        found = inputs | {
-            name: values.take(pairing, 0) for name, values in inputs.items() if name.startswith("context_")
-        }
-        for index, ((tokens, _, sizes), in_context) in enumerate(self._bags):
-            if in_context:
-                bag = Parsed(inputs[tokens], inputs[sizes].astype(np.int64)).take(pairing)
-                assert bag.sizes is not None
-                found |= list_inputs(index, bag.values, bag.sizes)
-        return found
 
     def apart(self, inputs: Arrays, counts: list[int]) -> Iterator[Arrays]:
         """For a call each. `counts` says how many candidates each request has."""

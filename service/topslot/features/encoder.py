@@ -191,6 +191,12 @@ def list_names(index: int) -> tuple[str, str, str]:
     return f"list{index}_tokens", f"list{index}_owners", f"list{index}_sizes"
 
 
+def context_names(schema: Schema) -> list[str]:
+    """The inputs that would have one row for each context. A graph has only those that its features need."""
+    sizes = [list_names(index)[2] for index, field in enumerate(schema.fields) if field.bag and field.context]
+    return ["context_ids", "context_numbers", *sizes]
+
+
 def list_inputs(index: int, tokens: Ints, sizes: Ints) -> Arrays:
     """One bag's inputs: the tokens, the row that each belongs to, and each row's size."""
     arrays = tokens, np.arange(len(sizes)).repeat(sizes), sizes.astype(np.float32)

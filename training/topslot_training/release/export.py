@@ -9,7 +9,7 @@ import torch
 from topslot.errors import VersionError
 from topslot.features.encoder import Encoder
 from topslot.features.schema import Schema
-from topslot.scorer import TOLERANCE, open_graph
+from topslot.scorer import PAIRING, TOLERANCE, open_graph
 from topslot.types import Arrays
 from topslot.versions.manifest import GRAPH
 from topslot_training.model.outcome import Servable
@@ -49,7 +49,8 @@ def export_graph(model: Servable, encoder: Encoder, values: dict[str, list[Any]]
     write_graph(model, tensors(example), {name: _row_count(name, encoder.schema) for name in example}, folder)
     session = open_graph(folder / GRAPH)
     for inputs, expected in zip(checks, answers, strict=True):
-        for name, found in zip(expected, session.run(list(expected), inputs), strict=True):
+        paired = inputs | {PAIRING: np.arange(len(inputs["position_ctr"]))}  # as many rows as the context has
+        for name, found in zip(expected, session.run(list(expected), paired), strict=True):
             if not np.allclose(found, expected[name], rtol=TOLERANCE, atol=TOLERANCE):
                 raise VersionError(
                     f"ONNX Runtime and torch disagree on {name} for {len(found)} rows; nothing was written"
@@ -61,4 +62,4 @@ def _row_count(name: str, schema: Schema) -> str:
     """A name for an input's first dimension. The sides' differ, since the context may be one shared row."""
     lists = {f"list{i}": "context" if f.context else "candidate" for i, f in enumerate(schema.fields) if f.bag}
     group, _, kind = name.partition("_")
-    return f"{group}_length" if kind in ("tokens", "owners") else f"{lists.get(group, group)}_rows"
+    return f"{lists[group]}_{group}_length" if kind in ("tokens", "owners") else f"{lists.get(group, group)}_rows"
