@@ -5,7 +5,6 @@ All of it is done on a sample of the latest rows, so its cost does not grow with
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -76,15 +75,8 @@ def with_evident_matches(schema: Schema, sample: Sample, examination: Floats) ->
     return schema.model_copy(update={"matches": across})
 
 
-class TopLogits(NamedTuple):
-    """[row]: a logit in the top slot, and the same had the row been typical in all but its matches."""
-
-    whole: Floats
-    of_matches: Floats
-
-
-def top_logits(schema: Schema, sample: Sample) -> TopLogits:
-    """By a wide model that takes the log of the position as one more number."""
+def top_logits(schema: Schema, sample: Sample) -> Floats:
+    """Each row's logit in the top slot, by a wide model that takes the log of the position as one more number."""
     examples, fallbacks, size = sample.examples(schema, np.ones(len(sample.rows)))
     depth = np.log(sample.rows["position"].to_numpy()).astype(np.float32)
     examples = replace(examples, numbers=np.column_stack([examples.numbers, depth]))
@@ -92,12 +84,8 @@ def top_logits(schema: Schema, sample: Sample) -> TopLogits:
     structure = plain_structure(schema, fallbacks, examples.numbers, layout, [])
     window = fresh_window(replace(structure, variances={"match:": 1.0}), examples, size)
     window.fit_variances(_VARIANCE_ROUNDS)
-    slopes = window.content_weights().slopes
-    whole = window.effects(0, len(depth)).logit() - slopes[-1] * depth
-    matches = examples.numbers[:, :-1] @ (
-        slopes[:-1] * np.array([number.role == "match" for number in schema.numbers], np.float32)
-    )
-    return TopLogits(whole, whole.mean() + matches - matches.mean())
+    logits: Floats = window.effects(0, len(depth)).logit() - window.content_weights().slopes[-1] * depth
+    return logits
 
 
 def discover(schema: Schema, sample: Sample, examination: Floats, ad: str | None) -> tuple[Schema, Structure]:

@@ -16,14 +16,14 @@ from topslot_training.data.encoding import Encoding, count_ids, fit_encoding
 from topslot_training.data.log import Log
 from topslot_training.data.scalings import draft_schema, grown_schema
 from topslot_training.methods.counters import find_counters
-from topslot_training.methods.discovery import Sample, TopLogits, discover, top_logits, with_evident_matches
+from topslot_training.methods.discovery import Sample, discover, top_logits, with_evident_matches
 from topslot_training.methods.examples import encoded
 from topslot_training.methods.state import History, OutcomePrior, WarmStartState
 from topslot_training.model.bypass import Bypass, observed_ctrs
 from topslot_training.runtime.progress import say
 from topslot_training.stats.curve.choice import choose_curve
 from topslot_training.stats.curve.evidence import Evidence, collect_evidence
-from topslot_training.stats.curve.from_features import evidence_from_features, without_matches
+from topslot_training.stats.curve.from_features import evidence_from_features, unconfounded
 from topslot_training.stats.effects.posterior import Structure
 
 _RECENT_SECONDS = 7 * 86400  # the half-life of an id's claim to a place in a full vocabulary
@@ -114,17 +114,17 @@ def measure_curve(log: Log, searched: tuple[Schema, Sample] | None = None, befor
     own = collect_evidence(log)
 
     @cache
-    def explained() -> tuple[pl.DataFrame, TopLogits]:
+    def explained() -> tuple[pl.DataFrame, Floats]:
         schema, sample = searched or search_sample(log)
         return sample.rows, top_logits(schema, sample)
 
     if searched is None and any(feature.form in ("bag", "vector") for feature in log.source.features):
         searched = search_sample(log)
     if searched and searched[0].matches and len(log.views) > 1 and log.config.columns.ad:
-        own = without_matches(own, log, explained()[0], explained()[1].of_matches)
+        own = unconfounded(own, log, *explained())
     evidence = before + own if before else own
     curve = choose_curve(
-        log, evidence, lambda: evidence_from_features(explained()[0], explained()[1].whole, evidence.segments)
+        log, evidence, lambda: evidence_from_features(*explained(), evidence.segments)
     )
     return Measured(curve, own)
 

@@ -26,6 +26,7 @@ from topslot_training.trainer.batches import EARLINESS, WIDE_CONTENT, WIDE_EFFEC
 _HORIZON_SECONDS = 4 * 3600  # a version serves after its last row, so its drifts and ages are set for this much later
 _NEWTON_ROUNDS = 4
 _SETTLED = 1e-3  # in nats a row: once a Newton step gains less, the next would gain next to nothing
+_GROWTH = 1.9  # all rows so far are refitted together when they have grown by this factor, and else only the new ones
 _ENTRIES_A_ROW = 30  # a window holds fewer rows if they have more ids, tokens and numbers than this
 
 
@@ -56,7 +57,7 @@ def fit_effects(
     replay_from, done, index = max(0, log.rows - log.sizes.replay), 0, 0
     with bar("effects", log.rows) as progress:
         for parts in _windows(data, bypass):
-            rows, start = pl.concat(parts, rechunk=True), 0
+            rows, start, exact = pl.concat(parts, rechunk=True), 0, 0
             examination = inputs_of(rows)["position_ctr"] / bypass.table[0, 0]
             window = Window(data.structure, posterior, examples_of(rows, clicks_of(rows, examination)))
             for part in parts:
@@ -68,10 +69,12 @@ def fit_effects(
                     before_held_out = window.posterior(fields)
                 if start <= replay_from - done < stop:
                     if replay_from - done > start:
-                        window.fit(replay_from - done, _NEWTON_ROUNDS, _SETTLED * len(part))
+                        window.fit(exact := replay_from - done, _NEWTON_ROUNDS, _SETTLED * exact)
                     before_replay = window.posterior(fields)
-                if len(part):
-                    window.fit(stop, _NEWTON_ROUNDS, _SETTLED * stop)
+                if len(part) and (stop >= _GROWTH * exact or stop == len(rows)):
+                    window.fit(exact := stop, _NEWTON_ROUNDS, _SETTLED * stop)
+                elif len(part):
+                    window.update(stop, _NEWTON_ROUNDS, _SETTLED * 10 * len(part))
                 start, index = stop, index + 1
                 progress.update(len(part))
             posterior, done = window.posterior(fields), done + len(rows)

@@ -26,13 +26,14 @@ def evidence_from_features(rows: pl.DataFrame, top_logit: Floats, segments: list
     return Evidence({("features", name): within_cells(own, pl.lit(0), slots) for name, own, slots in found})
 
 
-def without_matches(evidence: Evidence, log: Log, rows: pl.DataFrame, match_logit: Floats) -> Evidence:
-    """Takes out of the moving ads' win counts what matches explain.
+def unconfounded(evidence: Evidence, log: Log, rows: pl.DataFrame, top_logit: Floats) -> Evidence:
+    """Takes out of the moving ads' win counts what the features explain.
 
-    An ad moves up for the shopper whose history holds its brand, and is clicked more there for that reason too. The
-    same count is therefore made on the clicks that the matches alone would bring, by `match_logit` [row], in any slot.
+    An ad moves up for the shopper whose history holds its brand, and a good new ad rises within its short life. Both
+    make the curve look steeper. The same count is therefore made on the clicks that a model's `top_logit` [row] would
+    bring if all slots were alike, and the curve that this seems to show is divided out.
     """
-    rows = rows.drop(pl.selectors.starts_with("feature:")).with_columns(label=expit(match_logit))
+    rows = rows.drop(pl.selectors.starts_with("feature:")).with_columns(label=expit(top_logit))
     corrected = dict(evidence.wins)
     for name, own, slots in segments_in(rows, evidence.segments):
         if wins := evidence.wins.get(("movement", name)):

@@ -16,7 +16,7 @@ _THIN_DEVIATION = 0.06  # a segment whose last slot is known less well than this
 _TILTS = np.linspace(-0.6, 0.6, 121)
 _TILT_DEVIATIONS = (0.03, 0.15)
 """How far the features' curves are off in steepness: hardly, if they explain the old ranker's choices, or else much."""
-_CLOSE = (0.02, 0.1, 0.4)  # roughnesses around the features' shape, which is precise
+_CLOSE = (0.02, 0.1)  # roughnesses around the features' shape, which is precise
 
 
 def by_segment(

@@ -171,6 +171,14 @@ class Window:
         self._centre(prior)
         return found
 
+    def update(self, rows: int, rounds: int, tolerance: float = 0.0) -> None:
+        """As `fit`, but quick and rough: the rows that are fitted already count as an independent prior on each weight."""
+        start, prior = len(self._information), Prior(self.weights, self._prior().precision + self._diagonal)
+        design, observed = self.design.rows(start, rows), self.observed[start:rows]
+        found = fit(design, observed, prior, self.weights, rounds, STEPS, tolerance)
+        self.weights, self._diagonal = found.weights, self._diagonal + found.diagonal
+        self._information = np.append(self._information, found.information)
+
     def _centre(self, prior: Prior) -> None:
         """Move what all of a field's ids have in common into the level. Conjugate gradients are slow to do so."""
         groups, weights, level = self._group_of[self._ids], self.weights[self._ids], self.groups.index(LEVEL)
