@@ -76,7 +76,9 @@ def _train(
     searches = not (data.config.training.epochs or data.earlier) and len(held_out) > 0
     steps = adversarial_steps(data, network, weight)
     if searches and network.with_wide:
-        yield Stage("clicks, without embeddings", steps, rows, max(1, min(_LAYER_EPOCHS, _LAYER_ROWS // rows.count)))
+        epochs = max(1, min(_LAYER_EPOCHS, _LAYER_ROWS // rows.count))
+        stage = click_stage(data, trainer, network, steps, rows, held_out)
+        yield replace(stage, name="clicks, without embeddings", epochs=epochs)
     if network.with_wide and not data.earlier:
         add_embeddings(data, network)
         if searches and not network.embeddings:
