@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from topslot.types import Bools, Ints, Keys
+from topslot.types import Bools, Floats, Ints, Keys
 
 Form = Literal["id", "bag", "number", "vector"]
 """The shapes of value that a model can use. Every kind of feature is parsed into one of them."""
@@ -41,14 +41,16 @@ class Parsed(NamedTuple):
             found = np.isnan(self.values if self.values.ndim == 1 else self.values[:, 0])
         return np.asarray(found, np.bool_)
 
-    def hashes(self) -> Keys:
-        """The values as ids. Numbers that agree in their first three digits or so are one id."""
+    def hashes(self, bins: Floats | None = None) -> Keys:
+        """The values as ids. Numbers are one id if they lie between the same `bins`, or else agree in three digits."""
         if self.values.dtype == np.uint64:
             return self.values
-        rounded: Keys = (
-            np.asarray(self.values + 0.0, np.float64).view(np.uint64) + (1 << _DROPPED_BITS - 1) >> _DROPPED_BITS
-        ) + 1
-        return np.where(np.isnan(self.values), np.uint64(0), rounded)
+        if bins is None:
+            bits = np.asarray(self.values + 0.0, np.float64).view(np.uint64)
+            ids = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS
+        else:
+            ids = bins.searchsorted(self.values).astype(np.uint64)
+        return np.where(np.isnan(self.values), np.uint64(0), ids + 1)
 
     def take(self, rows: Ints, ends: Ints | None = None) -> "Parsed":
         """These rows, in this order. `ends` is the running sum of `sizes`, for a caller that keeps it."""

@@ -87,7 +87,9 @@ class Schema(Record):
 
     features: list[Feature]
     pairs: list[tuple[str, ...]] = []
-    """Features whose combination is an id of its own. A number may be among them, or alone: it counts by its value."""
+    """Features whose combination is an id of its own. A number counts by its bin, or by its value if it is alone."""
+    bins: dict[str, list[float]] = {}
+    """For each number that is combined with other features, the upper ends of all its bins but the last."""
     matches: list[tuple[str, str]] = []
     """Features that are compared: a bag with a bag or an id, or a vector with a vector."""
     tables: list[TableSchema] = []

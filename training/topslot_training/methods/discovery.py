@@ -25,7 +25,7 @@ from topslot_training.stats.effects.window import Window
 _SEARCH_ROUNDS = 2  # each refits the model with what the last one found
 _MOST_PAIRS, _PAIRS_A_ROUND = 16, 10  # each pair costs every candidate a look-up
 _VARIANCE_ROUNDS = 3
-_FEW_VALUES = 100  # a number with no more, such as the hour, is tried in pairs as a category would be
+_BINS = 6  # of a number in a pair. More follow it more closely, and leave fewer rows to each combination.
 _MOST_DRIFTS = 4
 _BASIS_ROWS = 50_000
 _LEAST_LEVEL_DRIFT = (0.002, 2 * 86400.0)
@@ -108,14 +108,22 @@ def _grown(schema: Schema, sample: Sample, residuals: Residuals) -> Schema:
     if matches := find_matches(schema, sample.projections, sample.rows, residuals):
         return schema.model_copy(update={"matches": schema.matches + matches})  # a pair might only stand in for one
     features = [f for f in schema.features if f.form in ("id", "number") and f.name not in sample.counters]
-    values = {name: parsed.hashes() for name, parsed in parsed_features(features, sample.rows).items()}
-    numbers = [f.name for f in features if f.form == "number"]
-    combinable = [
-        name for name in values if name not in numbers or len(np.unique(values[name][:_BASIS_ROWS])) <= _FEW_VALUES
-    ]
+    parsed = parsed_features(features, sample.rows)
+    bins = {f.name: _bins(parsed[f.name].values) for f in features if f.form == "number"}
+    combinable = {name: values.hashes(bins.get(name)) for name, values in parsed.items()}
     most = min(_PAIRS_A_ROUND, _MOST_PAIRS - len(schema.pairs))
-    found = find_pairs(values, combinable, numbers, residuals, schema.pairs, most)
-    return schema.model_copy(update={"pairs": schema.pairs + found})
+    pairs = schema.pairs + find_pairs(combinable, {n: parsed[n].hashes() for n in bins}, residuals, schema.pairs, most)
+    used = {name: bins[name].tolist() for pair in pairs for name in pair if name in bins and len(pair) > 1}
+    return schema.model_copy(update={"pairs": pairs, "bins": used})
+
+
+def _bins(values: Floats) -> Floats:
+    """With about equally many rows in each, or one for each value where there are few."""
+    given = values[:: 1 + len(values) // _BASIS_ROWS]
+    distinct = np.unique(given := given[np.isfinite(given)])
+    if len(distinct) <= 2 * _BINS:
+        return distinct[:-1]
+    return np.unique(np.quantile(given, np.arange(1, _BINS) / _BINS, method="lower"))
 
 
 def with_time(schema: Schema, window: Window, fitted: Fitted, ad: str | None) -> Structure:

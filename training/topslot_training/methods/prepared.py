@@ -123,9 +123,7 @@ def measure_curve(log: Log, searched: tuple[Schema, Sample] | None = None, befor
     if searched and searched[0].matches and len(log.views) > 1 and log.config.columns.ad:
         own = unconfounded(own, log, *explained())
     evidence = before + own if before else own
-    curve = choose_curve(
-        log, evidence, lambda: evidence_from_features(*explained(), evidence.segments)
-    )
+    curve = choose_curve(log, evidence, lambda: evidence_from_features(*explained(), evidence.segments))
     return Measured(curve, own)
 
 

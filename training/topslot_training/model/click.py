@@ -18,7 +18,15 @@ from topslot_training.model.backbones import Backbone
 from topslot_training.model.backbones.mlp import Mlp
 from topslot_training.model.bypass import Bypass
 from topslot_training.model.embeddings import Embeddings, embedded_fields
-from topslot_training.model.layers import LOGIT_LIMIT, Inputs, ParameterGroup, Part, SplitLinear, weight_matrices
+from topslot_training.model.layers import (
+    DEEP_PRECISION,
+    LOGIT_LIMIT,
+    Inputs,
+    ParameterGroup,
+    Part,
+    SplitLinear,
+    weight_matrices,
+)
 from topslot_training.model.sides import joint_scope, numbers_of, parts_of, sides_of
 from topslot_training.model.wide import Content, Effects, WideSignals
 from topslot_training.stats.effects.content import ContentBasis, ContentWeights
@@ -89,7 +97,12 @@ class ClickNetwork(nn.Module):
         self.content = Content(basis, weights, self.number_parts).to(self.level.device)
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        return [weight_matrices(self.early)]
+        return [weight_matrices(self.early, precision=DEEP_PRECISION)]
+
+    @property
+    def is_untrained(self) -> bool:
+        """Then it gives the wide model's logit as it stands."""
+        return not self.linear.bias.any()
 
     def represent(self, inputs: Inputs, wide: WideSignals | None = None) -> Representation:
         numbers = numbers_of(self.sides, inputs)

@@ -12,7 +12,8 @@ Inputs = dict[str, Tensor]
 """The encoder's arrays, by the names that the graph gives them."""
 
 LOGIT_LIMIT = 15.0
-LAYER_PRECISION = 7.0  # of a layer's weights' prior. Higher keeps a small log's model simpler, and slows a large one's.
+_PRECISION = 7.0  # of the prior of a small net's weights. Higher keeps it simpler on a small log, and slows it on any.
+DEEP_PRECISION = 0.5  # of the click network's, which must find weak signals beside a wide model's strong ones
 _ADAGRAD_START = 0.01  # bounds an id's first steps
 
 
@@ -30,9 +31,9 @@ class HasPriors(Protocol):
     def parameter_groups(self) -> list[ParameterGroup]: ...
 
 
-def weight_matrices(*modules: nn.Module) -> ParameterGroup:
+def weight_matrices(*modules: nn.Module, precision: float = _PRECISION) -> ParameterGroup:
     """The usual prior for layers: on their weights, and not on their biases."""
-    return ParameterGroup([p for module in modules for p in module.parameters() if p.ndim > 1], LAYER_PRECISION)
+    return ParameterGroup([p for module in modules for p in module.parameters() if p.ndim > 1], precision)
 
 
 class Table(nn.Module):

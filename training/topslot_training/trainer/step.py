@@ -39,7 +39,7 @@ class Step:
     Both have normal priors, so a small log gets a simple model and a large one is left to speak.
     """
 
-    def __init__(self, loss: Callable[[Batch], Tensor], module: nn.Module, rate: float = 6e-3) -> None:
+    def __init__(self, loss: Callable[[Batch], Tensor], module: nn.Module, rate: float = 4e-3) -> None:
         self.loss, self.module, self._rate = loss, module, rate
         self.tables = [m for m in module.modules() if isinstance(m, Table) and m.weight.requires_grad]
         self._adams = list(map(_Adam, _dense_groups(module, self.tables)))

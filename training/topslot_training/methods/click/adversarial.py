@@ -6,12 +6,13 @@ the result. With `bypass = "free"` it is the method as published.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
 from topslot_training.methods.click.adversary import adversarial_steps
 from topslot_training.methods.click.effects import fit_effects, serve_wide
-from topslot_training.methods.click.fit import ClickFit, add_embeddings, click_stage, new_network
+from topslot_training.methods.click.fit import ClickFit, add_embeddings, click_stage, new_network, plain_step
 from topslot_training.methods.click.weight import choose_weight, stated_weight
 from topslot_training.methods.prepared import Prepared, examination_table
 from topslot_training.model.bypass import FreeBypass, HeldBypass
@@ -25,8 +26,12 @@ _RANDOMIZED_ROWS = 100_000
 _TRIAL_ROWS = 60_000  # of the latest, on which adversarial weights are tried
 _LAYER_EPOCHS, _LAYER_ROWS = 6, 2_000_000  # the layers settle within this many epochs, or within this many rows
 _ADVERSARIAL_EPOCHS = 2
-_EMBEDDINGS_GAIN = 0.01
-"""The share of the held-out loss that embeddings must save. For less, they mostly harm ads that were never shown."""
+_LAYERS_GAIN, _EMBEDDINGS_GAIN = 0.0015, 0.01
+"""The shares of the held-out loss that the layers, and then the embeddings, must save.
+
+A smaller gain comes mostly from learning which ads the old ranker chose, and harms the scores of all the others.
+Counters are exempt, since only the layers can use them.
+"""
 
 
 class _Collector:
@@ -69,29 +74,42 @@ def adversarial(data: Prepared, trainer: Trainer) -> Plan[ClickFit]:
 def _train(
     data: Prepared, trainer: Trainer, network: ClickNetwork, weight: float, rows: ShuffledRows, held_out: pl.DataFrame
 ) -> Plan[list[Step]]:
-    """Beside a wide model, embeddings can add only interactions, and they overfit long before the layers are done.
-
-    So unless the config sets the epochs, the layers go first, and embeddings are kept only if they then help.
-    """
+    """Returns the steps with which the network is to go on, which are none if the wide model is best left alone."""
+    if data.earlier and network.with_wide and network.is_untrained and not (data.counters or weight):
+        return []
     searches = not (data.config.training.epochs or data.earlier) and len(held_out) > 0
-    steps = adversarial_steps(data, network, weight)
-    if searches and network.with_wide:
-        epochs = max(1, min(_LAYER_EPOCHS, _LAYER_ROWS // rows.count))
-        stage = click_stage(data, trainer, network, steps, rows, held_out)
-        yield replace(stage, name="clicks, without embeddings", epochs=epochs)
+    if searches and network.with_wide and not weight:
+        return (yield from _train_what_helps(data, trainer, network, rows, held_out))
     if network.with_wide and not data.earlier:
         add_embeddings(data, network)
-        if searches and not network.embeddings:
-            return steps
-    with_embeddings = adversarial_steps(data, network, weight)
-    stage = click_stage(data, trainer, network, with_embeddings, rows, held_out)
-    if (
-        weight and searches
-    ):  # an adversary raises the loss on logged rows by design, so that loss cannot say when to stop
-        stage = replace(stage, held_out_loss=None, epochs=_ADVERSARIAL_EPOCHS)
-    elif searches and network.with_wide:
-        stage = replace(stage, least_gain=_EMBEDDINGS_GAIN)
-    if not (yield stage).best and stage.least_gain:
-        network.embeddings = None
-        return steps
-    return with_embeddings
+    steps = adversarial_steps(data, network, weight)
+    if searches and weight:  # an adversary raises the loss on logged rows by design, so that cannot say when to stop
+        yield Stage("clicks", steps, rows, _ADVERSARIAL_EPOCHS)
+    else:
+        yield click_stage(data, trainer, network, steps, rows, held_out)
+    return steps
+
+
+def _train_what_helps(
+    data: Prepared, trainer: Trainer, network: ClickNetwork, rows: ShuffledRows, held_out: pl.DataFrame
+) -> Plan[list[Step]]:
+    """Beside a wide model, embeddings can add only interactions, and they overfit long before the layers are done.
+
+    So the layers go first, and each of the two is kept only if it helps on the held-out rows.
+    """
+
+    def stage(name: str, **changes: Any) -> Stage:
+        return replace(click_stage(data, trainer, network, [plain_step(network)], rows, held_out), name=name, **changes)
+
+    epochs = max(1, min(_LAYER_EPOCHS, _LAYER_ROWS // rows.count))
+    layers = stage("the layers", epochs=epochs, least_gain=_LAYERS_GAIN)
+    if data.counters:
+        layers = replace(layers, held_out_loss=None, least_gain=0.0)
+    yield layers
+    add_embeddings(data, network)
+    if network.embeddings:
+        embeddings = stage("the embeddings", least_gain=_EMBEDDINGS_GAIN)
+        if (yield embeddings).best:
+            return list(embeddings.steps)
+    network.embeddings = None
+    return [] if network.is_untrained else list(layers.steps)

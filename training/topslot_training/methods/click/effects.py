@@ -26,6 +26,7 @@ from topslot_training.trainer.batches import EARLINESS, WIDE_CONTENT, WIDE_EFFEC
 _HORIZON_SECONDS = 4 * 3600  # a version serves after its last row, so its drifts and ages are set for this much later
 _NEWTON_ROUNDS = 4
 _SETTLED = 1e-3  # in nats a row: once a Newton step gains less, the next would gain next to nothing
+_FULLY_SETTLED = 1e-4  # for the fit that is served
 _GROWTH = 1.9  # all rows so far are refitted together when they have grown by this factor, and else only the new ones
 _ENTRIES_A_ROW = 30  # a window holds fewer rows if they have more ids, tokens and numbers than this
 
@@ -72,7 +73,8 @@ def fit_effects(
                         window.fit(exact := replay_from - done, _NEWTON_ROUNDS, _SETTLED * exact)
                     before_replay = window.posterior(fields)
                 if len(part) and (stop >= _GROWTH * exact or stop == len(rows)):
-                    window.fit(exact := stop, _NEWTON_ROUNDS, _SETTLED * stop)
+                    served = done + stop == log.rows
+                    window.fit(exact := stop, _NEWTON_ROUNDS, (_FULLY_SETTLED if served else _SETTLED) * stop)
                 elif len(part):
                     window.update(stop, _NEWTON_ROUNDS, _SETTLED * 10 * len(part))
                 start, index = stop, index + 1

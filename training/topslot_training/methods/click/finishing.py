@@ -56,7 +56,7 @@ def finish(data: Prepared, trainer: Trainer, fit: ClickFit) -> Finished:
     """The last stage: the network learns the held-out rows, which are the newest. If that does harm, it is undone."""
     network, before = fit.network, deepcopy(fit.network, {id(fit.network.effects): fit.network.effects})
     rows = data.unlearned(fit.held_out)
-    if len(rows):
+    if len(rows) and fit.steps:
         trainer.run(Stage("the newest rows", fit.steps, trainer.shuffled([rows], len(rows)), 1))
         _move_by_worth(data, network)
     if fit.wide:

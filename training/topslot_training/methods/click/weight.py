@@ -16,9 +16,9 @@ from topslot_training.stats.losses import log_loss
 from topslot_training.trainer.loop import Trainer
 from topslot_training.trainer.stage import Plan, Stage
 
-WEIGHTS = (0.01, 0.05, 0.2)
+WEIGHTS = (0.03, 0.2)
 FREE_BYPASS_WEIGHT = 0.01
-_TRIAL_STEPS = 60  # enough for the Bias net to learn and for Base to answer it
+_TRIAL_STEPS = 40  # enough for the Bias net to learn and for Base to answer it
 _ENOUGH_RANDOMIZED_CLICKS = 200
 _CLEARLY = 2.0  # standard errors. An adversary hides relevance along with position, so it must prove its worth.
 
@@ -52,7 +52,7 @@ def choose_weight(
 ) -> Plan[Adversary]:
     """Copies of a network that had no adversary go on briefly on the `latest` rows, each against one weight.
 
-    The weights are tried from the weakest up, and the search ends at the first that gains nothing.
+    The weights are tried from the weakest up, and the search ends at the first that shows no sign of a gain.
     """
     on_randomized, rows = _judges(randomized), trainer.shuffled([latest], len(latest))
     judged = randomized if on_randomized else held_out
@@ -78,7 +78,7 @@ def choose_weight(
         gains = without - (own := (yield from losses(weight)))
         error = np.sqrt(share**2 @ (gains - share @ gains) ** 2)
         trials.append(WeightTrial(weight=weight, log_loss=share @ own, gain=share @ gains, error=error))
-        if trials[-1].gain <= 0:
+        if trials[-1].gain <= trials[-1].error / 2:
             break
     best = max(
         (trial for trial in trials if trial.gain > _CLEARLY * trial.error), key=lambda trial: trial.gain, default=None

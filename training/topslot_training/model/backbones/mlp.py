@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from topslot_training.model.backbones import Backbone
 from topslot_training.model.layers import (
+    DEEP_PRECISION,
     ParameterGroup,
     Part,
     SplitLinear,
@@ -39,7 +40,7 @@ class Mlp(Backbone):
         return logit
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        return [weight_matrices(self)]
+        return [weight_matrices(self, precision=DEEP_PRECISION)]
 
     @torch.no_grad()
     def prune(self, limits: Sequence[Tensor | None], tolerance: float) -> list[int]:

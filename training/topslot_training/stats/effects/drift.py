@@ -11,8 +11,8 @@ import numpy as np
 from topslot.types import Floats, Ints
 
 MOST_KNOTS = 24  # more follow quicker changes, and multiply the weights of each drifting field
-_VARIANCES = np.geomspace(0.001, 0.5, 8)
-_HALF_LIVES = np.array([1e-6, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1])
+_VARIANCES = np.geomspace(0.001, 2, 9)
+_HALF_LIVES = np.array([1e-6, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2])
 """As shares of the log's span. The first is noise from one stretch to the next, which predicts nothing."""
 
 

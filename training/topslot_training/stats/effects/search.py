@@ -73,19 +73,24 @@ def _gain(sums: Floats, variances: Floats) -> tuple[float, float]:
 
 
 Combination = tuple[str, ...]
+Columns = Mapping[str, Keys]
 
 
 class _Combinations:
     """Scores combinations of columns of hashes against residuals, on every `step`-th row."""
 
-    def __init__(self, columns: Mapping[str, Keys], residuals: Residuals, step: int = 1) -> None:
-        self._columns = {name: mixed(values[::step], salt_of(name)) for name, values in columns.items()}
+    def __init__(self, combinable: Columns, alone: Columns, residuals: Residuals, step: int = 1) -> None:
+        self._combinable, self._alone = (
+            {name: mixed(values[::step], salt_of(name)) for name, values in columns.items()}
+            for columns in (combinable, alone)
+        )
         self._gradient, self._information = (values[::step].astype(float) for values in residuals)
         self._rows, self._slots = np.arange(len(self._gradient), dtype=np.int32), np.empty(1 << _SLOT_BITS, np.int32)
 
-    def _cells(self, names: Combination) -> Ints:
-        """For each row, one of the rows that have the same values."""
-        keys = reduce(pair_keys, map(self._columns.__getitem__, names))
+    def _cells(self, *combinations: Combination) -> Ints:
+        """For each row, one of the rows that have the same values in all of these."""
+        columns = [(self._combinable if len(names) > 1 else self._alone)[n] for names in combinations for n in names]
+        keys = reduce(pair_keys, columns)
         slots = (keys >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
         self._slots[slots] = self._rows
         return self._slots[slots].astype(np.int64)
@@ -101,7 +106,7 @@ class _Combinations:
 
     def is_twin(self, names: Combination, other: Combination) -> bool:
         """Whether both split the rows alike, as a user and an item do with or without the user's city."""
-        first, second, both = (np.sum(self._cells(c) == self._rows) for c in (names, other, (*names, *other)))
+        first, second, both = (np.sum(self._cells(*c) == self._rows) for c in ([names], [other], [names, other]))
         return bool(both <= _TWINS * min(first, second))
 
     def take(self, names: Combination, variance: float) -> None:
@@ -113,19 +118,18 @@ class _Combinations:
 
 
 def find_pairs(
-    columns: Mapping[str, Keys],
-    combinable: Sequence[str],
-    alone: Sequence[str],
+    columns: Columns,
+    alone: Columns,
     residuals: Residuals,
     known: Sequence[Combination],
     most: int,
 ) -> list[Combination]:
     """Combinations of columns of hashes that deserve effects of their own, the best first.
 
-    As in CatBoost, the search is greedy: all pairs of the `combinable` are tried, and whatever is chosen may grow by
-    one column. Those in `alone` are tried by themselves too.
+    As in CatBoost, the search is greedy: all pairs of the `columns` are tried, and whatever is chosen may grow by
+    one column. Those in `alone` are tried by themselves.
     """
-    combinable = combinable[:_MOST_FIELDS]
+    combinable = list(columns)[:_MOST_FIELDS]
 
     def grown(chosen: Combination) -> list[Combination]:
         fits = len(chosen) < _LONGEST_COMBINATION and set(chosen) <= set(combinable)
@@ -135,9 +139,9 @@ def find_pairs(
 
     tried = [*zip(alone), *combinations(combinable, 2), *(larger for chosen in known for larger in grown(chosen))]
     candidates = [c for c in dict.fromkeys(tried) if set(c) not in map(set, known)]
-    scorer, least_gain = _Combinations(columns, residuals), LEAST_GAIN + np.log1p(len(candidates)) / 2
+    scorer, least_gain = _Combinations(columns, alone, residuals), LEAST_GAIN + np.log1p(len(candidates)) / 2
     step = max(1, len(residuals.gradient) // max(_FEWEST_ROWS, _WORK // max(len(candidates), 1)))
-    thinned = _Combinations(columns, residuals, step) if step > 1 else scorer
+    thinned = _Combinations(columns, alone, residuals, step) if step > 1 else scorer
     scores = {candidate: thinned.gain(candidate) for candidate in candidates}
     found: list[Combination] = []
 

@@ -90,7 +90,7 @@ class Window:
             Sparse.of(self._cells.ravel(), np.full(len(ids), ids.shape[1]), ones, len(id_rows)),
         ]
         self._drifts: list[_Drifting] = []
-        for field in structure.half_lives if examples.time is not None else ():
+        for field in structure.half_lives if examples.time is not None and len(ids) else ():
             self._drifts.append(self._drifting(field, ids, sum(block.size for block in blocks)))
             blocks.append(self._drifts[-1].block)
         content = structure.content.blocks(examples.numbers)
@@ -108,7 +108,7 @@ class Window:
         )
         self.weights, self._carried = self._carried_in()
         self._mean, self._diagonal = self.weights.copy(), np.zeros(self.design.size, np.float32)
-        self._information = np.empty(0, np.float32)
+        self._information: Floats = np.empty(0, np.float32)
 
     def _id_columns(self) -> tuple[list[str], Ints]:
         """The examples' ids as rows of the posterior, then a column for the level and maybe one for the ad's age."""
@@ -120,7 +120,7 @@ class Window:
         ads, self._first_seen = examples.ids[:, fields.index(structure.aged)] + OWN_ROWS, self._first_seen.copy()
         np.fmin.at(self._first_seen, ads, examples.time)
         self._first_seen[OWN_ROWS:][structure.fallbacks] = np.nan
-        begun = replace(self.before, span=np.fmin(self.before.span, examples.time.min()))
+        begun = replace(self.before, span=np.fmin(self.before.span, examples.time.min(initial=np.inf)))
         return [*fields, LEVEL, AGE], np.column_stack([*columns, begun.age_rows(self._first_seen[ads], examples.time)])
 
     def _drifting(self, field: str, ids: Ints, start: int) -> _Drifting:
@@ -172,7 +172,7 @@ class Window:
         return found
 
     def update(self, rows: int, rounds: int, tolerance: float = 0.0) -> None:
-        """As `fit`, but quick and rough: the rows that are fitted already count as an independent prior on each weight."""
+        """As `fit`, but quick and rough: the rows fitted already count as an independent prior on each weight."""
         start, prior = len(self._information), Prior(self.weights, self._prior().precision + self._diagonal)
         design, observed = self.design.rows(start, rows), self.observed[start:rows]
         found = fit(design, observed, prior, self.weights, rounds, STEPS, tolerance)
