@@ -3,14 +3,18 @@
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS service-build
+ENV PIP_NO_CACHE_DIR=1
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY service service
 COPY training training
-RUN python3 -m venv /opt/topslot && /opt/topslot/bin/pip install --no-cache-dir -c constraints.txt ".[grpc]"
+RUN python3 -m venv /opt/topslot && /opt/topslot/bin/pip install -c constraints.txt ".[grpc]"
 
 FROM service-build AS training-build
-RUN /opt/topslot/bin/pip install --no-cache-dir -c constraints.txt ".[train]"
+# Which build of torch to install: see deploy/install-torch.
+ARG TORCH=cpu
+COPY deploy/install-torch deploy/
+RUN deploy/install-torch /opt/topslot/bin/pip && /opt/topslot/bin/pip install -c constraints.txt ".[train]"
 
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --create-home topslot && install -d -o topslot /models

@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Which build of torch to install: see deploy/install-torch. To change it later, remove .venv first.
+export TORCH ?= cpu
 BIN := .venv/bin
 
 .PHONY: demo test lint
@@ -17,5 +19,8 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e ".[train,dev]"
+	@echo "== Installing torch ($(TORCH))"
+	deploy/install-torch $(BIN)/pip
+	@echo "== Installing topslot and its other dependencies"
+	$(BIN)/pip install -c constraints.txt -e ".[train,dev]"
 	touch $@

@@ -1,5 +1,6 @@
 # `docker compose up` trains the demo model if there is none, and serves it on 127.0.0.1:8000.
 # `docker compose --profile cluster up` adds two replicas behind nginx on 8080, and Prometheus on 9090.
+# The training image has the CPU build of torch, unless the variable TORCH names another: see deploy/install-torch.
 x-service: &service
   build: { context: ., target: serving }
   depends_on:
@@ -12,7 +13,7 @@ x-service: &service
 
 services:
   train:
-    build: { context: ., target: training }
+    build: { context: ., target: training, args: { TORCH: "${TORCH:-cpu}" } }
     entrypoint: [sh, -c]
     command:
       - >-

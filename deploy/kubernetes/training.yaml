@@ -15,6 +15,10 @@ spec:
   completions: 2
   parallelism: 2
   backoffLimit: 4  # a new attempt resumes from the last checkpoint
+  podFailurePolicy:  # a wrong option (2) and "not promoted" (3) are final: another attempt would end the same way
+    rules:
+      - action: FailJob
+        onExitCodes: { containerName: train, operator: In, values: [2, 3] }
   template:
     spec:
       subdomain: topslot-train
@@ -24,12 +28,15 @@ spec:
       containers:
         - name: train
           image: localhost/topslot:training
-          command: [sh, -c]
-          args:
-            - >-
-              exec torchrun --nnodes 2 --node-rank "$JOB_COMPLETION_INDEX" --master-addr topslot-train-0.topslot-train
-              -m topslot train "$LOG" --config /config/config.toml --models /models
+          # Without torchrun, which would turn every status but 0 into 1.
+          args: [train, $(LOG), --config, /config/config.toml, --models, /models]
           env:
+            - name: RANK
+              valueFrom:
+                fieldRef: { fieldPath: "metadata.annotations['batch.kubernetes.io/job-completion-index']" }
+            - { name: WORLD_SIZE, value: "2" }  # the same as completions and parallelism
+            - { name: MASTER_ADDR, value: topslot-train-0.topslot-train }
+            - { name: MASTER_PORT, value: "29500" }
             - { name: LOG, value: "s3://your-bucket/clicks/" }
             - { name: OMP_NUM_THREADS, value: "4" }
             - { name: TMPDIR, value: /scratch }

@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from hypothesis import given
+from hypothesis import strategies as st
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype, serialize_byte_tensor
 
 from making import FIXTURES, decisions_in, eventually, serving
+from topslot.api.tensors import from_bytes
+from topslot.errors import RequestError
 
 KEY = {"authorization": "Bearer sesame"}
 VERSION = (FIXTURES / "models/current").read_text().strip()
@@ -137,3 +141,12 @@ def test_a_tensor_that_does_not_hold_what_it_says(server, tensor, binary):
     headers = {"Inference-Header-Content-Length": str(len(text))}
     answer = server.post("/v2/models/topslot/infer", content=text + binary, headers=headers)
     assert (answer.status_code, list(answer.json())) == (400, ["error"])
+
+
+@given(st.lists(st.text("aé\0\1", max_size=5) | st.just("a" * 256), min_size=1, max_size=4))
+def test_many_texts_in_bytes_read_as_tritons_client_wrote_them(odd):
+    texts = [f"ad{number}" for number in range(150)] + odd
+    data = serialize_byte_tensor(np.array([text.encode() for text in texts], object)).item()
+    assert from_bytes("ad", "BYTES", [len(texts)], data).values == texts
+    with pytest.raises(RequestError):
+        from_bytes("ad", "BYTES", [len(texts) + 1], data)

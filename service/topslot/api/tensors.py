@@ -19,6 +19,7 @@ _DTYPES: dict[str, np.dtype[Any]] = {
 }
 _DATATYPES = {dtype: datatype for datatype, dtype in _DTYPES.items()}
 
+_MANY_TEXTS = 128  # from here on, NumPy finds them faster than a loop
 _length_at = struct.Struct("<I").unpack_from
 
 
@@ -64,6 +65,8 @@ def datatype_of(values: NDArray[Any]) -> str:
 
 
 def _texts(data: bytes, count: int) -> list[str]:
+    if count >= _MANY_TEXTS and (short := _short_texts(data, count)) and len(short) == count:
+        return short
     texts: list[str] = []
     end = 0
     for _ in range(count):
@@ -73,6 +76,18 @@ def _texts(data: bytes, count: int) -> list[str]:
     if end != len(data):
         raise ValueError(f"{count} elements take {end} bytes, and there are {len(data)}")
     return texts
+
+
+def _short_texts(data: bytes, count: int) -> list[str] | None:
+    """Without a loop, if each has 1 to 255 bytes: its length is then one byte and three zeros."""
+    raw = np.frombuffer(data, np.uint8)
+    zero = raw == 0
+    starts = (~zero[:-3] & zero[1:-2] & zero[2:-1] & zero[3:]).nonzero()[0]
+    if len(starts) != count or not np.array_equal(np.append(starts, len(raw)), np.append(0, starts + 4 + raw[starts])):
+        return None
+    kept = np.ones(len(raw), np.bool_)
+    kept[starts] = kept[starts + 1] = kept[starts + 2] = False  # the last zero stays, to part the texts
+    return raw[kept].tobytes().decode().split("\0")[1:]
 
 
 def _dtype(name: str, datatype: str) -> np.dtype[Any]:
