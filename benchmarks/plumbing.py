@@ -60,7 +60,7 @@ SERVERS = {"topslot serve": topslot_server, "stock uvicorn": stock_server}
 
 def throughput():
     with ExitStack() as stack:
-        urls = {name: stack.enter_context(server(workload.model(400_000)))[0] for name, server in SERVERS.items()}
+        urls = {name: stack.enter_context(server(workload.model()))[0] for name, server in SERVERS.items()}
         found = [
             in_turns({name: (f"{url}/score", bodies(as_columns, size)) for name, url in urls.items()}, 3)
             for size in (1, 100)
@@ -81,7 +81,7 @@ def balance(workers=4, bursts=5):
     """A burst of connections arrives, and is kept busy for two seconds."""
     rows = []
     for name, server in SERVERS.items():
-        with server(workload.model(400_000), "--workers", workers, core=None) as (url, _):
+        with server(workload.model(), "--workers", workers, core=None) as (url, _):
             time.sleep(4)  # until every worker has started
             spreads = []
             for _ in range(bursts):
@@ -95,7 +95,7 @@ def balance(workers=4, bursts=5):
 
 
 def hung():
-    with topslot_server(workload.model(400_000)) as (url, server):
+    with topslot_server(workload.model()) as (url, server):
         os.kill(workers_of(server)[0], signal.SIGSTOP)
         replaced = httpx.get(f"{url}/readyz", trust_env=False, timeout=60).raise_for_status().elapsed.total_seconds()
         os.kill(workers_of(server)[0], signal.SIGSTOP)
@@ -127,7 +127,7 @@ def outsized():
     }
     rows = []
     for name, request in cases.items():
-        with topslot_server(workload.model(400_000, lists=True)) as (url, server):
+        with topslot_server(workload.model(100_000, lists=True)) as (url, server):
             (worker,) = workers_of(server)
             resource.prlimit(worker, resource.RLIMIT_DATA, ((megabytes(worker, "VmData", "status") + 400) << 20,) * 2)
             started, status = time.perf_counter(), b""

@@ -18,15 +18,16 @@ from topslot.api.engine import Engine
 from topslot.scorer import Scorer
 from topslot.settings import Settings
 from topslot.versions.manifest import GRAPH
+from topslot_training.config import Network
 from workload import as_columns, as_inputs, as_rows, as_tensors, bodies
 
 SIZES = (1, 100, 1000)
 _INFER = "/v2/models/topslot/infer"
 
 
-def plain_network(widths):
+def plain_network(embedding, widths):
     """Embeddings and layers of these widths, and nothing else. It is exported as topslot's is."""
-    folder, counts = WORK / "-".join(map(str, ["plain", *widths])), workload.id_counts(1_000_000)
+    folder, counts = WORK / "-".join(map(str, ["plain", embedding, *widths])), workload.id_counts(1_000_000)
     if not folder.exists():
         import onnx
         import torch
@@ -34,15 +35,19 @@ def plain_network(widths):
 
         from topslot_training.release.tracing import write_graph
 
+        embedded = embedding * len(counts)
+
         class Plain(nn.Module):
             def __init__(self):
                 super().__init__()
-                self.embeddings = nn.Embedding(sum(counts.values()) + 1, 16)
-                layers = [layer for sizes in pairwise([164, *widths]) for layer in (nn.Linear(*sizes), nn.ReLU())]
+                self.embeddings = nn.Embedding(sum(counts.values()) + 1, embedding)
+                layers = [
+                    layer for sizes in pairwise([embedded + 4, *widths]) for layer in (nn.Linear(*sizes), nn.ReLU())
+                ]
                 self.layers = nn.Sequential(*layers, nn.Linear(widths[-1], 1), nn.Sigmoid())
 
             def forward(self, inputs):
-                parts = [self.embeddings(inputs["ids"]).reshape(-1, 160), inputs["numbers"]]
+                parts = [self.embeddings(inputs["ids"]).reshape(-1, embedded), inputs["numbers"]]
                 return {"pctr": self.layers(torch.cat(parts, 1)).squeeze(1)}
 
         folder.mkdir()
@@ -130,9 +135,12 @@ def main():
     parser.add_argument("--only", default="", help="a regular expression for the rows to measure")
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
     parser.add_argument("--rounds", type=int, default=5)
-    args, models = parser.parse_args(), workload.model(1_000_000)
+    parser.add_argument("--narrow", action="store_true", help="the default network, in place of a wide one")
+    args = parser.parse_args()
+    models = workload.model(narrow=True) if args.narrow else workload.model()
+    embedding = Network().embedding if args.narrow else 16
     widths = Scorer.load(models).manifest.training["served_widths"]
-    shared = os.environ | {"PEER_NETWORK": str(plain_network(widths)), "PYTHONPATH": str(HERE / "peers")}
+    shared = os.environ | {"PEER_NETWORK": str(plain_network(embedding, widths)), "PYTHONPATH": str(HERE / "peers")}
     with ExitStack() as stack:
         url, _ = stack.enter_context(topslot_server(models, "--grpc-port", grpc_port := free_port()))
         targets = {
@@ -151,7 +159,7 @@ def main():
         [name, *("{rate:,.0f} ({p50:.2f}, {p99:.2f})".format(**found[name]) for found in by_size)] for name in targets
     ]
     rows.append(["topslot's graph alone", *(f"{network_alone(models, size):,.0f}" for size in args.sizes)])
-    print(f"Requests a second (p50, p99 in ms), with hidden layers of {widths} everywhere\n")
+    print(f"Requests a second (p50, p99 in ms), with embeddings of {embedding} and layers of {widths} everywhere\n")
     show(["Candidates", *(f"{size:,}" for size in args.sizes)], rows)
 
 

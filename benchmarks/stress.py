@@ -1,6 +1,7 @@
 """The service under model swaps, overload and a lost replica, and what its optional parts cost."""
 
 import asyncio
+import base64
 import gc
 import json
 import os
@@ -9,6 +10,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import grpc
 import httpx
 import numpy as np
 import polars as pl
@@ -35,7 +37,7 @@ from topslot.features.encoder import VOCABULARY
 from topslot.server.metrics import Metrics
 from topslot.server.sampling import TIME_SHARE
 from topslot.versions.store import ModelStore
-from workload import as_columns, as_rows, bodies
+from workload import as_columns, as_inputs, as_rows, bodies
 
 
 def footprint(supervisor):
@@ -73,8 +75,24 @@ def swaps():
     print(loads, "\n")
 
 
+async def on_schedule(one, requests, rate, seconds):
+    """Starts `one` for each request in turn, whether or not earlier ones were answered."""
+    async with asyncio.TaskGroup() as group:
+        started = time.perf_counter()
+        for index in range(int(rate * seconds)):
+            await asyncio.sleep(max(0, started + index / rate - time.perf_counter()))
+            group.create_task(one(requests[index % len(requests)]))
+
+
+def tally(found):
+    """How many were served and shed, and the p99 of each in milliseconds."""
+    served, shed = (found[found[:, 0] == status, 1] for status in (200, 503))
+    p99s = [f"{1000 * np.quantile(times, 0.99):.0f}" if len(times) else "" for times in (served, shed)]
+    return [len(served), len(shed), *p99s]
+
+
 async def open_loop(port, requests, rate, seconds):
-    """Requests on a schedule, whether or not earlier ones were answered. Returns (status, seconds) of each."""
+    """Returns (status, seconds) of each request."""
     idle, found = [], []
 
     async def one(request):
@@ -86,11 +104,7 @@ async def open_loop(port, requests, rate, seconds):
         found.append((int(head[9:12]), time.perf_counter() - started))
         idle.append((reader, writer))
 
-    async with asyncio.TaskGroup() as group:
-        started = time.perf_counter()
-        for index in range(int(rate * seconds)):
-            await asyncio.sleep(max(0, started + index / rate - time.perf_counter()))
-            group.create_task(one(requests[index % len(requests)]))
+    await on_schedule(one, requests, rate, seconds)
     for _, writer in idle:
         writer.close()
     return np.array(found)
@@ -118,27 +132,45 @@ def overload():
         async def phase(share, seconds):
             return await asyncio.gather(open_loop(port, requests, share * capacity, seconds), health(seconds))
 
-        for name, share, seconds in (("before", 0.4, 4), ("overload", 3, 30), ("2 s later", 0.4, 4)):
+        for name, share, seconds in (("before", 0.4, 4), ("overload", 3, 20), ("2 s later", 0.4, 4)):
             time.sleep(2 * (name == "2 s later"))
             gc.disable()  # this client's own pauses would count as the service's
             found, slowest = uvloop.run(phase(share, seconds))
-            served, shed = (found[found[:, 0] == status, 1] for status in (200, 503))
-            p99s = [f"{1000 * np.quantile(times, 0.99):.0f}" if len(times) else "" for times in (served, shed)]
-            rows.append(
-                [
-                    f"{name}, {share}x capacity",
-                    len(served),
-                    len(shed),
-                    *p99s,
-                    f"{1000 * slowest:.0f}",
-                    footprint(server),
-                ]
-            )
+            rows.append([f"{name}, {share}x capacity", *tally(found), f"{1000 * slowest:.0f}", footprint(server)])
         os.sched_setaffinity(0, {0, 1})
     show(
         ["Load", "200s", "503s", "p99 of 200s, ms", "p99 of 503s, ms", "Slowest /healthz, ms", "Worker afterwards"],
         rows,
     )
+
+
+async def open_grpc_loop(address, requests, rate, seconds):
+    """As `open_loop`, with gRPC's statuses told as HTTP's."""
+    found = []
+    async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        infer = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
+
+        async def one(request):
+            started = time.perf_counter()
+            code = await infer(request).code()
+            found.append(({"OK": 200, "UNAVAILABLE": 503}[code.name], time.perf_counter() - started))
+
+        await on_schedule(one, requests, rate, seconds)
+    return np.array(found)
+
+
+def grpc_overload():
+    path = bodies(as_inputs, 1000, grpc=True)
+    requests, address = list(map(base64.b64decode, path.read_bytes().splitlines())), f"127.0.0.1:{free_port()}"
+    with topslot_server(workload.model(), "--grpc-port", address.partition(":")[2]):
+        capacity = load(f"grpc://{address}", path, 2)["rate"]
+        os.sched_setaffinity(0, {1})
+        rows = [
+            [f"{share}x capacity", *tally(uvloop.run(open_grpc_loop(address, requests, share * capacity, seconds)))]
+            for share, seconds in ((0.4, 2), (3, 8))
+        ]
+        os.sched_setaffinity(0, {0, 1})
+    show(["Load over gRPC", "Answered", "Shed", "p99 of the answered, ms", "p99 of the shed, ms"], rows)
 
 
 def deployed(name, servers):
@@ -186,7 +218,7 @@ def rank_rates(variants, size=100):
 
 
 def costs():
-    plain = workload.model(400_000)
+    plain = workload.model()
     shutil.rmtree(splitting := WORK / "splitting", ignore_errors=True)
     store = ModelStore(shutil.copytree(plain, splitting))
     store.start_split(shutil.copytree(store.folder(), splitting / "trial").name, 0.1, by="user")
@@ -232,7 +264,7 @@ def decision_sizes():
 def alerts():
     """Prometheus with the files in deploy/ watches two replicas. One stops; the other is offered a bad version."""
     shutil.rmtree(folder := WORK / "alerting", ignore_errors=True)
-    store = ModelStore(shutil.copytree(workload.model(400_000), folder / "models"))
+    store = ModelStore(shutil.copytree(workload.model(), folder / "models"))
     with ExitStack() as stack:
         servers = [stack.enter_context(topslot_server(store.root)) for _ in range(2)]
         shutil.copy(HERE.parent / "deploy/alerts.yml", folder)
@@ -278,4 +310,4 @@ def metrics_cost():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, swaps, overload, replicas, costs, decision_sizes, alerts, metrics_cost)
+    run_parts(__doc__, swaps, overload, grpc_overload, replicas, costs, decision_sizes, alerts, metrics_cost)

@@ -54,8 +54,9 @@ def log(count, ids=1_000_000):
     return folder
 
 
-def config(conversions=False, lists=False):
-    path = WORK / f"config-{conversions}-{lists}.toml"
+def config(conversions=False, lists=False, narrow=False):
+    """A `narrow` network has the default shape."""
+    path = WORK / f"config-{conversions}-{lists}-{narrow}.toml"
     parts = ["click", "position", "request", "time", "ad", *["conversion"] * conversions]
     features = {
         "categorical": [*CONTEXT, *CANDIDATE],
@@ -65,7 +66,8 @@ def config(conversions=False, lists=False):
     }
     lines = ["[columns]", *(f'{part} = "{part}"' for part in parts)]
     lines += ["[features]", *(f"{key} = {json.dumps(names)}" for key, names in features.items())]
-    lines += ["[network]", "embedding = 16", "hidden = [256, 128, 64]", "[training]", "epochs = 1", "batch_size = 4096"]
+    lines += [] if narrow else ["[network]", "embedding = 16", "hidden = [256, 128, 64]"]
+    lines += ["[training]", "epochs = 1", "batch_size = 4096"]
     path.write_text("\n".join(lines))
     return path
 

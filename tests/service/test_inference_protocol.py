@@ -1,6 +1,8 @@
 """The Open Inference Protocol, through Triton's own clients against a real process."""
 
 import json
+import queue
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -47,12 +49,15 @@ class Client:
         self.triton = self.module.InferenceServerClient(f"127.0.0.1:{port}")
         self._form = {"binary_data": False} if transport == "json" else {}
 
-    def infer(self, arrays, wanted=(), model="topslot", headers=KEY, **options):
+    def inputs(self, arrays):
         inputs = [self.module.InferInput(name, a.shape, np_to_triton_dtype(a.dtype)) for name, a in arrays.items()]
         for tensor, array in zip(inputs, arrays.values(), strict=True):
             tensor.set_data_from_numpy(array, **self._form)
+        return inputs
+
+    def infer(self, arrays, wanted=(), model="topslot", headers=KEY, **options):
         outputs = [self.module.InferRequestedOutput(name, **self._form) for name in wanted] or None
-        return self.triton.infer(model, inputs, outputs=outputs, headers=dict(headers), **options)
+        return self.triton.infer(model, self.inputs(arrays), outputs=outputs, headers=dict(headers), **options)
 
 
 @pytest.fixture(params=["json", "binary", "grpc"])
@@ -150,3 +155,16 @@ def test_many_texts_in_bytes_read_as_tritons_client_wrote_them(odd):
     assert from_bytes("ad", "BYTES", [len(texts)], data).values == texts
     with pytest.raises(RequestError):
         from_bytes("ad", "BYTES", [len(texts) + 1], data)
+
+
+def test_calls_that_queue_inside_grpc_are_shed():
+    with serving(FIXTURES / "models", grpc_port=0, max_wait_ms=1e-6) as server:
+        client, answers = Client(server, "grpc"), queue.Queue()
+        inputs = client.inputs(FEATURES)
+        client.infer(FEATURES)
+        for _ in range(300):
+            client.triton.async_infer("topslot", inputs, lambda result, error: answers.put(error and error.status()))
+        statuses = Counter(answers.get(timeout=30) for _ in range(300))
+        assert statuses.keys() == {None, "StatusCode.UNAVAILABLE"}
+        assert server.metric("topslot_shed_total") == statuses["StatusCode.UNAVAILABLE"]
+        assert client.infer(FEATURES).as_numpy("pctr") == pytest.approx(SCORES, abs=1e-5)

@@ -138,3 +138,11 @@ def test_refresh_holds_back_a_spoiled_table_and_names_a_missing_column(copy, tmp
     with pytest.raises(LogError, match="no column `title`"):
         refresh(copy, {"ads": file})
     assert ModelStore(copy).current() == current
+
+
+def test_a_refresh_does_not_end_a_split(copy, tmp_path):
+    store = ModelStore(copy)
+    ADS.write_parquet(ads := tmp_path / "ads.parquet")
+    split = store.start_split(refresh(copy, {"ads": ads}, promote=False).version, 0.1)
+    held = refresh(copy, {"ads": ads})
+    assert not held.promoted and "split --stop" in held.reasons[0] and store.split() == split

@@ -9,7 +9,7 @@ from topslot.server.refusals import Overloaded, Refusal
 
 Headers = dict[bytes, bytes]
 
-_BUFFERED_BODIES = 8  # how many of the largest bodies a worker holds while they arrive
+BUFFERED_BODIES = 8  # how many of the largest bodies a worker holds while they arrive
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
@@ -33,7 +33,7 @@ class BodyReader:
                 self._check_size(size)
                 if not message.get("more_body"):
                     return b"".join(chunks)
-                if self._buffered > _BUFFERED_BODIES * self._max_bytes:
+                if self._buffered > BUFFERED_BODIES * self._max_bytes:
                     raise Overloaded
         finally:
             self._buffered -= size

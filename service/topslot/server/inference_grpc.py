@@ -13,7 +13,8 @@ from topslot.api import inference
 from topslot.api.limits import check_shapes
 from topslot.api.tensors import Tensor, datatype_of, from_bytes, from_values, to_bytes
 from topslot.errors import RequestError
-from topslot.server.admission import check_key
+from topslot.server.admission import HiddenQueue, check_key
+from topslot.server.bodies import BUFFERED_BODIES
 from topslot.server.dispatcher import Dispatcher
 from topslot.server.refusals import refusal_for
 from topslot.settings import Settings, api_key
@@ -52,6 +53,7 @@ async def serving_grpc(settings: Settings, dispatcher: Dispatcher) -> AsyncItera
 class _Service:
     def __init__(self, settings: Settings, dispatcher: Dispatcher) -> None:
         self._settings, self._dispatcher, self._watcher, self._key = settings, dispatcher, dispatcher.watcher, api_key()
+        self._queue = HiddenQueue(settings.max_wait_ms, BUFFERED_BODIES * settings.max_body_bytes)
 
     def handlers(self) -> dict[str, Any]:
         methods = {
@@ -106,7 +108,11 @@ class _Service:
         return inference.model_metadata(arms.named(request.name, request.version).scorer.manifest, list(arms.engines))
 
     async def _infer(self, request: Any) -> dict[str, Any]:
-        self._dispatcher.admission.take_turn()
+        async with self._queue.passing(size := request.ByteSize()):
+            self._dispatcher.admission.take_turn()
+            return await self._answer(request, size)
+
+    async def _answer(self, request: Any, size: int) -> dict[str, Any]:
         parameters = {name: value for name, one in request.parameters.items() for _, value in one.ListFields()}
         decided = await self._dispatcher.infer(
             request.model_name,
@@ -114,7 +120,7 @@ class _Service:
             list(_tensors(request, self._settings)),
             parameters,
             request.id,
-            request.ByteSize(),
+            size,
         )
         outputs = inference.outputs_of(decided, [output.name for output in request.outputs])
         head = inference.response_head(decided)

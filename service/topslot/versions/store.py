@@ -86,12 +86,17 @@ class ModelStore:
             _sync(self.root)
 
     def promote(self, version: str, replacing: str | None = None) -> None:
-        """With `replacing`, only if that version is still the current one."""
+        """With `replacing`, only if that version is still the current one, and is not being compared in a split."""
         with self._locked():
             self.folder(version)
             if replacing and self.current() != replacing:
                 raise VersionError(
                     f"{self.current()} was promoted while {version} was being made from {replacing}: run again"
+                )
+            if replacing and (split := self.split()):
+                raise VersionError(
+                    f"promoting it would end the split with {split.version}: run `topslot models split --stop` first, "
+                    f"or `topslot models promote {version}`"
                 )
             self._point([version, *(name for name in self.history() if name != version)])
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from topslot.errors import ConfigError, LogError
+from topslot.errors import ConfigError, LogError, VersionError
 from topslot.features.encoder import Encoder
 from topslot.features.parsed import Parsed
 from topslot.features.schema import Feature, TableSchema
@@ -70,9 +70,12 @@ def refresh(
         _write(
             folder, store.folder(scorer.version), scorer, Encoder(old.schema, old.vocabulary, old.projections, stored)
         )
-    if promoted := promote and not reasons:
-        store.promote(version, replacing=scorer.version)
-    return Refreshed(version, promoted, counts, reasons)
+    if promote and not reasons:
+        try:
+            store.promote(version, replacing=scorer.version)
+        except VersionError as error:
+            reasons.append(str(error))
+    return Refreshed(version, promote and not reasons, counts, reasons)
 
 
 def _read(scorer: Scorer, schema: TableSchema, path: str, skip_bad_rows: bool) -> TableRows:
