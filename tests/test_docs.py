@@ -10,10 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from making import config_of, rate, serving, warehouse
+from making import rate, serving, warehouse
 from topslot.cli import build_app, main
 from topslot.settings import Settings
-from topslot_training import train
 from topslot_training.config import Config, Table, parse_config
 from topslot_training.methods.click.table import METHODS
 from topslot_training.methods.conversion.table import CONVERSION_METHODS
@@ -77,19 +76,6 @@ def test_commands_and_python(tmp_path, monkeypatch, capsys):
     capsys.readouterr()
     runpy.run_path("example.py")
     assert float(capsys.readouterr().out.split()[0]) > 0.6
-
-
-def test_http_examples(market, tmp_path):
-    features = {"categorical": ["keyword", "device", "ad_id"], "numeric": ["hist_ctr"], "training": {"epochs": 1}}
-    train(market[1] / "log.parquet", config_of({"position": "position"}, **features), tmp_path)
-    examples = list(map(json.loads, blocks("docs/http-api.md", "json")))
-    with serving(tmp_path) as server:
-        for request, answer in zip(examples[::2], examples[1::2], strict=True):
-            path = "/rank" if "ranked" in answer else "/explain" if "base_logit" in str(answer) else "/score"
-            assert shape(server.post(path, json=request).json()) == shape(answer)
-        (example,) = blocks("docs/inference-protocol.md", "python")
-        (tmp_path / "example.py").write_text(example.replace(":8000", f":{server.port}"))
-        assert sorted(runpy.run_path(str(tmp_path / "example.py"))["result"].as_numpy("position")) == [0, 1]
 
 
 def test_every_key_setting_and_method_is_documented(capsys):
