@@ -109,7 +109,7 @@ def explanations():
     print(f"10,000 rows in {seconds:.1f} s; the parts miss the logit by at most {error:.0e}\n")
     importance = result["training"]["importance"]
     sizes = {name: parts[f"contribution_{name}"].abs() for name in importance}
-    figures = {name: (size.mean(), size.quantile(0.99), importance[name]) for name, size in sizes.items()}
+    figures = {name: (size.mean(), size.quantile(0.99), importance[name]["value"]) for name, size in sizes.items()}
     table = [[name, *(f"{figure:.3f}" for figure in found)] for name, found in figures.items()]
     show(["Feature", "Mean absolute contribution", "99th percentile", "Importance"], table)
 

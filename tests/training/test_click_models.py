@@ -102,6 +102,8 @@ def test_flip_formulas_by_hand():
 def test_the_cascade_wins_its_own_flips_at_the_top():
     top = flip_experiment(count_flips([sampled_pages("cascade", 60_000)[2]], 3))[0]
     assert top["best"] < top["cascade"] == top["hybrid"] < min(top[n] for n in FLIP_MODELS if n != "cascade")
+    assert top["above_best"]["cascade"]["value"] == pytest.approx(top["cascade"] - top["best"])
+    assert top["above_best"]["cascade"]["high"] < top["above_best"]["baseline"]["low"]
 
 
 @pytest.mark.parametrize("users", ["examination", "dcm"])

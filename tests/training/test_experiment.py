@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from making import FIXTURES
+from making import FIXTURES, config_of, shuffled_log
 from topslot.api.engine import Engine
 from topslot.cli import main
 from topslot.decisions.records import encode_decision
@@ -14,7 +14,7 @@ from topslot.errors import LogError
 from topslot.scorer import Scorer
 from topslot.settings import Settings
 from topslot.versions.split import UNITS, Assignment
-from topslot_training import evaluate, experiment
+from topslot_training import evaluate, experiment, train
 from topslot_training.analysis.experiment.arms import Arms
 from topslot_training.analysis.experiment.requests import SUMS
 from topslot_training.stats.scorecard import interval
@@ -112,10 +112,10 @@ def test_the_traffic_asked_for_finds_the_change_and_intervals_cover_it():
     assert np.mean([(gap := interval(arms.difference("clicks")))["low"] < 0.04 < gap["high"] for arms in trials]) > 0.87
 
 
-def policy_of(folder, lines, events):
+def policy_of(folder, lines, events, models=MODELS):
     (folder / "decisions.jsonl").write_bytes(b"".join(lines))
     pl.DataFrame(events).write_ndjson(folder / "events.jsonl")
-    return evaluate(folder / "decisions.jsonl", MODELS, events=folder / "events.jsonl")["off_policy"]
+    return evaluate(folder / "decisions.jsonl", models, events=folder / "events.jsonl")["off_policy"]
 
 
 @pytest.mark.parametrize("propensities", [True, False])
@@ -139,3 +139,17 @@ def test_a_cpm_bid_is_worth_its_views_whatever_the_clicks(decide, tmp_path):
     events = [{"request_id": "r0", "id": ad, "event": "click"} for ad in "40"]
     policy = policy_of(tmp_path, [decide(i, [CPC, CPM]) for i in range(4)], events)
     assert [found["value"] for found in policy["value_per_page"].values()] == pytest.approx([0.5 + 2 / 4] * 4)
+
+
+def test_a_roas_bid_is_worth_the_expected_order_over_its_target(tmp_path):
+    """Every click brings an order of 40 half the time. At a target of 4 to 1, a click is worth 5."""
+    log = shuffled_log(1000).with_columns(bought=pl.col("click") * (pl.col("request") % 2))
+    config = config_of({"conversion": "bought", "value": "spent"}, categorical=["ad"], training={"epochs": 1})
+    train(log.with_columns(spent=pl.when(pl.col("bought") == 1).then(40.0)), config, tmp_path / "m")
+    engine, lines = Engine(Scorer.load(tmp_path / "m"), Settings(models=tmp_path)), []
+    for number in range(4):
+        ad = {"id": "a", "bid": 4, "bid_type": "roas", "features": {"ad": 4}}
+        body = json.dumps({"request_id": f"r{number}", "candidates": [ad]}).encode()
+        lines.append(encode_decision(body, engine.decide("rank", engine.evaluate("rank", body)), None) + b"\n")
+    policy = policy_of(tmp_path, lines, [{"request_id": "r0", "id": "a", "event": "click"}], tmp_path / "m")
+    assert [found["value"] for found in policy["value_per_page"].values()] == pytest.approx([5 / 4] * 4, rel=0.15)

@@ -108,3 +108,14 @@ def test_a_column_set_only_on_clicked_rows_is_a_leak_however_few(kind, mark, usu
         refuse_leaks(read_log(marked(1), config_of(**{kind: ["x"]})))
     assert "only on clicked" in parts(inspect(marked(1)))["x"]
     assert "left out" not in parts(inspect(marked(0)))["x"]
+
+
+def test_a_warehouse_with_names_of_its_own():
+    impressions, clicks, orders, ads = warehouse(600)
+    days = {"dt": pl.col("time").dt.date(), "listed": pl.col("time").dt.offset_by("-90d")}
+    log = impressions.with_columns(**days).rename({"time": "STAMP", "ad_id": "DISH_ID"})
+    dishes = ads.rename({"ad_id": "DISH_ID"}).with_columns(rating=pl.col("price") / 20)
+    result = inspect(log, clicks=clicks, conversions=orders.rename({"order_value": "PAID"}), tables={"dishes": dishes})
+    assert (result["config"]["columns"]["time"], result["config"]["columns"]["ad"]) == ("STAMP", "DISH_ID")
+    assert parts(result)["rating"] == "numeric" and "columns.value" in result["unsure"]["PAID"]
+    assert inspect(log.drop("STAMP"), clicks=clicks)["config"]["columns"]["time"] == "dt"

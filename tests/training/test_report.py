@@ -32,7 +32,8 @@ def manifest_with(metrics=None, **record):
 
 
 def test_the_verdict_and_its_evidence_come_first():
-    manifest = manifest_with(gate=GATE, importance={"ad": 0.6, "price": 0.2}, delay={"hours": [0, 72], "share": [0, 1]})
+    importance = {"ad": {"value": 0.6, "high": 0.64}, "price": {"value": 0.2, "high": 0.22}}
+    manifest = manifest_with(gate=GATE, importance=importance, delay={"hours": [0, 72], "share": [0, 1]})
     manifest = manifest.model_copy(update={"metrics": manifest.metrics | {"log_loss": 0.55}})
     page, text = training_page(manifest), as_text(training(manifest).blocks())
     first_screen = page[: page.index("<h2>")]
@@ -45,7 +46,7 @@ def test_the_verdict_and_its_evidence_come_first():
         "1,200",
     ):
         assert words in first_screen and words in text
-    assert "&lt;b&gt;r1" in page and "<b>r1" not in page and "`ad` (75%)" in text
+    assert "&lt;b&gt;r1" in page and "<b>r1" not in page and "`ad` (75.0% ± 5.0%)" in text
     assert re.findall("<h2>(.*?)<", page)[:2] == ["Position bias", "The features that matter"]
     assert "days since the click" in page
 
@@ -62,8 +63,9 @@ def test_importance_and_slices_of_held_out_rows(market, trained):
     scorer = Scorer(trained.folder)
     rows = next(read_log(market[1] / "log.parquet", market_config()).batches())
     importance = feature_importance(scorer, rows.with_columns(pl.col("feature:hist_views") * 0))
-    assert importance["hist_views"] == 0 and importance["text_match"] > 0.05
-    assert list(importance.values()) == sorted(importance.values(), reverse=True)
+    assert importance["hist_views"]["high"] == 0
+    assert 0.05 < 0.9 * importance["text_match"]["value"] < importance["text_match"]["low"]
+    assert (moves := [move["value"] for move in importance.values()]) == sorted(moves, reverse=True)
     rows = rows.with_columns(**score_rows(scorer, rows), new_ad=pl.int_range(pl.len()) < 10)
     slices = held_out_slices(scorer, rows, importance)
     assert slices["device"]["mobile"]["rows"] == (market[0].log["device"] == "mobile").sum()

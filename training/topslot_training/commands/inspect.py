@@ -72,7 +72,7 @@ def inspect(
             result |= _totals(log)
             findings += evidence.drop_leaks(guess, log, profiles) + reading_findings(log, opened.join)
         if config is None:
-            evidence.refine(guess, log)
+            evidence.refine(guess, log, profiles)
     elif write_config:
         raise LogError(f"no column looks like the click, among {list(profiles)}: {_NO_CLICK}")
     else:

@@ -15,7 +15,7 @@ from topslot_training.methods.state import History
 from topslot_training.methods.training import Model
 from topslot_training.release.gate.verdict import Verdict
 from topslot_training.stats.effects.posterior import LEVEL, drift_of
-from topslot_training.stats.scorecard import Scorecards
+from topslot_training.stats.scorecard import Interval, Scorecards
 from topslot_training.trainer.loop import Trainer
 from topslot_training.trainer.stage import Progress
 
@@ -50,7 +50,7 @@ class TrainingRecord(Record):
     delay: DelayRecord | None = None
     propensities: dict[str, Any] | None = None
     served_widths: list[int] = []
-    importance: dict[str, float] = {}
+    importance: dict[str, Interval] = {}
     slices: dict[str, Any] = {}
     gate: Verdict | None = None
 

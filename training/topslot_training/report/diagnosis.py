@@ -31,7 +31,7 @@ def _click_models(models: list[Result]) -> list[Block]:
             m["family"],
             {"value": m["conditional_perplexity"], "high": m["high"]},
             m["behind_best"],
-            m["perplexity"],
+            m["perplexity_interval"],
         ]
         for m in models
     )
@@ -50,8 +50,10 @@ def _flips(flips: list[Result]) -> list[Block]:
     """The last entry is for all ranks together."""
     if not flips:
         return []
+    header = ["rank", "pairs", "views", *flips[0]["above_best"]]
+    rows = ([rank["rank"], rank["pairs"], rank["views"], *rank["above_best"].values()] for rank in flips)
     lines = [Line(name, [(rank["rank"], rank[name] - rank["best"]) for rank in flips[:-1]]) for name in _FLIP_MODELS]
     return [
         *chart("Cross-entropy above the best possible", "upper rank", lines, from_zero=True),
-        *table("Flipped pairs: cross-entropy of the other order", list(flips[0]), (rank.values() for rank in flips)),
+        *table("Flipped pairs: cross-entropy of the other order, above the best possible", header, rows),
     ]

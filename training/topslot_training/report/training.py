@@ -108,9 +108,12 @@ def _watch(manifest: Manifest, gate: Result, slices: Result) -> list[str]:
 
 def _features(record: Result) -> list[Block]:
     blocks: list[Block] = []
-    importance = sorted(record.get("importance", {}).items(), key=lambda item: -item[1])
-    if total := sum(move for _, move in importance):
-        bars = [Bar(name, move, f"{move / total:.0%}") for name, move in importance[:_MOST_FEATURES]]
+    importance = sorted(record.get("importance", {}).items(), key=lambda item: -item[1]["value"])
+    if total := sum(move["value"] for _, move in importance):
+        bars = [
+            Bar(name, move["value"], f"{move['value'] / total:.1%} ± {(move['high'] - move['value']) / total:.1%}")
+            for name, move in importance[:_MOST_FEATURES]
+        ]
         leading = ", ".join(f"`{bar.name}` ({bar.text})" for bar in bars[:3])
         blocks += [
             f"Scores depend most on {leading}. `topslot explain` splits any one score among the features.",

@@ -11,6 +11,7 @@ from topslot.features.text import join, polynomial_hashes
 from topslot.scorer import Scorer
 from topslot.types import Ints
 from topslot_training.data.parsed import feature_column
+from topslot_training.stats.scorecard import Interval
 from topslot_training.stats.slices import MISSING, NEW_ADS, OTHER, Quantiles, SliceSums, summarise_slices
 
 _MOST_CATEGORIES, _MOST_NUMBERS = 3, 2  # a report with more tables than these goes unread
@@ -19,7 +20,7 @@ _COVERED = (
 )
 
 
-def held_out_slices(scorer: Scorer, rows: pl.DataFrame, importance: dict[str, float]) -> dict[str, Any]:
+def held_out_slices(scorer: Scorer, rows: pl.DataFrame, importance: dict[str, Interval]) -> dict[str, Any]:
     """As `evaluate` gives them: by new ads, and by the small categories and the numbers that matter most.
 
     `rows` are as `Log` gives them, with `position_pctr`. They may also have `new_ad`, and `against`, which is the

@@ -15,6 +15,7 @@ from scipy.special import entr, expit, logit
 from topslot.types import Floats
 from topslot_training.data.spill import regroup
 from topslot_training.stats.click_models.pages import Pages
+from topslot_training.stats.scorecard import GROUPS, interval, leave_one_out
 
 _FEWEST_VIEWS = 10  # in each order; a higher bar gives steadier rates from fewer pairs
 _FOLDS = 5  # more folds fit each rank's parameter to more of its units, and take that many fits
@@ -80,34 +81,53 @@ def _rates(events: Floats) -> Rates:
     return upper, lower
 
 
-def _cross_validated(name: str, rates: Rates, flipped: Floats, folds: Floats) -> float:
-    """The total cross-entropy, each fold under the rank's one parameter as fitted to the other folds."""
+def _cross_validated(name: str, rates: Rates, flipped: Floats, folds: Floats) -> Floats:
+    """[unit]: the total cross-entropy, each fold under the rank's one parameter as fitted to the other folds."""
 
-    def loss(shift: float, rows: Any, both: float) -> float:
+    def losses(shift: float, rows: Any, both: float) -> Floats:
         predicted = FLIP_MODELS[name](rates[0][rows], rates[1][rows], shift)
-        return -float(np.sum(flipped[rows] * np.log(event_probabilities(name, *predicted, both))))
+        return np.asarray(-np.vecdot(flipped[rows], np.log(event_probabilities(name, *predicted, both))))
 
-    total = 0.0
+    def total(shift: float, rows: Any, both: float) -> float:
+        return float(losses(shift, rows, both).sum())
+
+    found = np.zeros(len(flipped))
     for fold in np.unique(folds):
         others = folds != fold
         both = flipped[others, 2].sum() / max(flipped[others].sum(), 1)
-        shift = minimize_scalar(loss, bounds=(-3, 3), args=(others, both), method="bounded").x if others.any() else 0
-        total += loss(shift, ~others, both)
-    return total
+        shift = minimize_scalar(total, bounds=(-3, 3), args=(others, both), method="bounded").x if others.any() else 0
+        found[~others] = losses(shift, ~others, both)
+    return found
 
 
 def flip_experiment(units: pl.DataFrame) -> list[dict[str, Any]]:
-    """Mean cross-entropy a view, for each rank and then for all. `best` uses the flipped order's own frequencies."""
-    totals: list[dict[str, Any]] = []
-    for (rank,), rows in units.group_by("rank", maintain_order=True):
-        events, flipped = rows[_EVENTS].to_numpy().astype(float), rows.select("^flipped_.*$").to_numpy().astype(float)
-        folds = (rows["a"] + rows["b"]).to_numpy() % _FOLDS
-        losses = {name: _cross_validated(name, _rates(events), flipped, folds) for name in FLIP_MODELS}
-        losses["hybrid"] = losses["cascade" if int(rank) <= _CASCADE_RANKS else "baseline"]
-        views = flipped.sum(1, keepdims=True)
-        losses["best"] = float(np.sum(views * entr(flipped / views)))
-        totals.append({"rank": rank, "pairs": len(rows) // 2, "views": int(views.sum()), **losses})
-    if totals:
-        totals.append({key: sum(entry[key] for entry in totals) for key in totals[0]} | {"rank": "all"})
-    scores = [*FLIP_MODELS, "hybrid", "best"]
-    return [entry | {name: entry[name] / entry["views"] for name in scores} for entry in totals]
+    """Mean cross-entropy a view, for each rank and then for all. `best` uses the flipped order's own frequencies.
+
+    `above_best` gives each model's distance from that, with an interval from leaving out groups of pairs of ads.
+    """
+    ranks = {rank: _sums_by_group(int(rank), rows) for (rank,), rows in units.group_by("rank", maintain_order=True)}
+    if ranks:
+        ranks["all"] = {name: sum(sums[name] for sums in ranks.values()) for name in next(iter(ranks.values()))}
+    return [_summary(rank, sums) for rank, sums in ranks.items()]
+
+
+def _sums_by_group(rank: int, rows: pl.DataFrame) -> dict[str, Floats]:
+    """[group]: the units, their views and each model's loss. Both orders of a pair share a fold and a group."""
+    events, flipped = rows[_EVENTS].to_numpy().astype(float), rows.select("^flipped_.*$").to_numpy().astype(float)
+    pair, views = (rows["a"] + rows["b"]).to_numpy(), flipped.sum(1)
+    terms = {name: _cross_validated(name, _rates(events), flipped, pair % _FOLDS) for name in FLIP_MODELS}
+    terms["hybrid"] = terms["cascade" if rank <= _CASCADE_RANKS else "baseline"]
+    terms |= {"best": views * entr(flipped / views[:, None]).sum(1), "views": views, "units": np.ones(len(rows))}
+    return {name: np.bincount(pair % GROUPS, term, GROUPS).astype(float) for name, term in terms.items()}
+
+
+def _summary(rank: int | str, sums: dict[str, Floats]) -> dict[str, Any]:
+    models, views = [*FLIP_MODELS, "hybrid"], leave_one_out(sums["views"])
+    means = {name: leave_one_out(sums[name]) / np.where(views > 0, views, np.nan) for name in [*models, "best"]}
+    return {
+        "rank": rank,
+        "pairs": int(sums["units"].sum()) // 2,
+        "views": int(views[0]),
+        **{name: float(mean[0]) for name, mean in means.items()},
+        "above_best": {name: interval(means[name] - means["best"]) for name in models},
+    }

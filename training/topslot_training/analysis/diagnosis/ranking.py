@@ -56,6 +56,7 @@ def rank_models(paged: PagedLog) -> list[dict[str, Any]]:
                 "name": name,
                 "family": kind.family,
                 "perplexity": float(marginal[0]),
+                "perplexity_interval": interval(marginal),
                 "conditional_perplexity": bounds["value"],
                 "low": bounds["low"],
                 "high": bounds["high"],

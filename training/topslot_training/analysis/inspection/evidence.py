@@ -23,10 +23,11 @@ def drop_leaks(guess: Guess, log: Log, profiles: dict[str, Profile]) -> list[Fin
     return found
 
 
-def refine(guess: Guess, log: Log) -> None:
+def refine(guess: Guess, log: Log, profiles: dict[str, Profile]) -> None:
     _settle_integers(guess, log)
     guess.context = _shared_by_requests(guess, log)
     _guess_segment(guess)
+    _guess_ad(guess, profiles)
 
 
 def _settle_integers(guess: Guess, log: Log) -> None:
@@ -48,6 +49,18 @@ def _guess_segment(guess: Guess) -> None:
     shared = [name for name in guess.context if guess.kinds[name] == "categorical"]
     if "position" in guess.parts and (found := named_like("(placement|surface|page_type|layout)(_id|_type)?", shared)):
         guess.parts["segment"] = found[0]
+
+
+def _guess_ad(guess: Guess, profiles: dict[str, Profile]) -> None:
+    """Where no name said which it is, the ad is the finest id that differs within a request, a table's key first."""
+    if "ad" in guess.parts or not {"request", "position"} <= guess.parts.keys():
+        return
+    own = [name for name, kind in guess.kinds.items() if kind == "categorical" and name not in guess.context]
+    own = [name for name in own if name not in guess.table_of and name not in guess.parts.values()]
+    keys = [name for name in own if any(table["key"] == name for table in guess.tables.values())]
+    if ids := keys or named_like(".*_(id|key|uuid)", own):
+        guess.parts["ad"] = ad = max(ids, key=lambda name: profiles[name].distinct)
+        guess.unsure[ad] = "taken for the ad, as the finest id that differs within a request"
 
 
 def _shared_by_requests(guess: Guess, log: Log) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from topslot.errors import LogError
 from topslot_training.analysis.inspection.guess import Guess
 from topslot_training.analysis.inspection.kinds import guess_kinds
-from topslot_training.analysis.inspection.links import guess_event_key, guess_table
+from topslot_training.analysis.inspection.links import guess_event_key, guess_table, note_unread_amounts
 from topslot_training.analysis.inspection.parts import guess_parts
 from topslot_training.analysis.inspection.profile import Profile, profile_columns
 from topslot_training.config import Reading
@@ -33,6 +33,7 @@ def first_guess(
         guess.parts = {part: name for part, name in guess.parts.items() if part in ("click", "ad", "query")}
     elif event_files:
         guess_event_key(guess, files[0], list(in_log.values()), event_files)
+        note_unread_amounts(guess, event_files)
     for name, source in tables.items():
         own = profile_columns(table_files := find_files(source, reading))
         guess.tables[name] = {"path": source} | guess_table(name, own, in_log, table_files)

@@ -11,7 +11,7 @@ from topslot_training.data.reading import times, values
 from topslot_training.data.reading.names import WHEN, plain_name
 
 _PRICES = r"bid(ding)?|cpc|cost|spend|revenue|paid|pay(ing)?_?price"
-_AFTERWARDS = rf"(.*_)?({_PRICES}|propensity|pscore|dwell|rating|pcvr|true)(_.*)?"
+_AFTERWARDS = rf"(.*_)?({_PRICES}|propensity|pscore|dwell|pcvr|true)(_.*)?"
 _THINGS = "user|advertiser|campaign|brand|site|app|city|country|ip|os|device"
 _ID = rf"(.*_)?(id|hash|code|key|zip|uuid|type|category)(_.*)?|{_THINGS}"
 _AMOUNT = r"(.*_)?(n|num|count|cnt|total|price|amount|budget|age|views|clicks|length|duration|days|seconds)(_.*)?"
@@ -38,7 +38,7 @@ def guess_kinds(guess: Guess, profiles: list[Profile], table_keys: set[str]) -> 
         kind = _kind(profile, is_list)
         if name in units:
             guess.kinds[name] = "text" if kind == "text" and name not in ids else "categorical"
-        elif reason := _unusable(profile, kind) or _unique(profile, kind):
+        elif reason := _unusable(profile, kind) or _unique(profile, kind) or _grade(profile, guess):
             guess.drop(name, reason)
         else:
             guess.kinds[name] = kind
@@ -131,8 +131,6 @@ def _unusable(profile: Profile, kind: str) -> str | None:
         return "it never varies"
     if _named(r"(.*_)?pctr(_.*)?", profile):
         return "it looks like another model's score; to measure against it, give it to `evaluate --baseline`"
-    if name == "rating":
-        return "if it is given after a click, it can be columns.grade"
     like_a_part = any(
         _named(pattern, profile) for part in ("click", "position", "conversion") for pattern in NAMES[part]
     )
@@ -142,6 +140,13 @@ def _unusable(profile: Profile, kind: str) -> str | None:
         widths = _vector_widths(profile)
         return None if len(widths) == 1 and max(widths) <= MAX_WIDTH else "its vectors vary in width, or are too wide"
     return _misspelled(profile, kind)
+
+
+def _grade(profile: Profile, guess: Guess) -> str | None:
+    """A rating in a table describes its ad. One in the log may be the user's verdict after the click."""
+    if _named(r"(.*_)?rating(_.*)?", profile) and profile.name not in guess.table_of:
+        return "if it is given after a click, it can be columns.grade; if it is known before, list it as numeric"
+    return None
 
 
 def _misspelled(profile: Profile, kind: str) -> str | None:

@@ -7,9 +7,10 @@ import polars as pl
 
 from topslot.errors import LogError
 from topslot_training.analysis.inspection.guess import Guess
-from topslot_training.analysis.inspection.profile import Profile
+from topslot_training.analysis.inspection.profile import Profile, profile_columns
+from topslot_training.config import Config
 from topslot_training.data.joins.decisions import KEY
-from topslot_training.data.joins.events import EventFile
+from topslot_training.data.joins.events import EventFile, event_columns
 from topslot_training.data.reading import values
 from topslot_training.data.reading.cells import numbered_batches
 from topslot_training.data.reading.files import LogFile
@@ -44,6 +45,16 @@ def guess_event_key(guess: Guess, file: LogFile, profiles: list[Profile], event_
             return
     guess.event_key = names
     guess.unsure[names[0]] = "no shared columns tell all rows apart, so an event goes to the latest row with its key"
+
+
+def note_unread_amounts(guess: Guess, event_files: list[EventFile]) -> None:
+    """Conversions may have their value under a name that is not a usual one."""
+    source = next((source for source in event_files if source.kind == "conversion"), None)
+    if source is None or "value" in (read := event_columns(source, guess.event_key, Config())):
+        return
+    for name, profile in profile_columns([source.file]).items():
+        if profile.numeric and not profile.dated and name not in (*guess.event_key, *read.values()):
+            guess.unsure.setdefault(name, "if it is what a conversion was worth, name it in columns.value")
 
 
 def guess_table(name: str, own: dict[str, Profile], log: dict[str, Profile], files: list[LogFile]) -> dict[str, str]:

@@ -17,7 +17,8 @@ NAMES = {  # the surer patterns first
     "request": [r"(request|req|auction|srch|search|serp|display|page_?view)(_?id)?", r"(page|impression|session)_?id"],
     "time": [
         r"(event_|request_|log_|impression_)?(time_?stamp|date_?time|time|ts)(_ms|_s|_utc)?",
-        "created_at|date|day|dt",
+        f"(served|shown|displayed|logged|requested|created)_{WHEN}",
+        "date|day|dt",
     ],
     "ad": [r"ad(_?id)?", r"(creative|item|product|prop|doc|document|listing|offer|banner)(_?id)?", "sku|asin"],
     "query": [r"(search_)?(query|term)_?id", r"(search_)?(query|term)(_text)?", r"(keyword|kw)(_?id|_text)?"],
@@ -48,6 +49,7 @@ _FITS: dict[str, Callable[[Profile], bool]] = {
     "propensity": lambda p: p.numeric and p.low > 0 and p.high <= 1,
 }
 _NEEDS = {"conversion_time": ["conversion", "time"], "value": ["conversion"], "propensity": ["conversion"]}
+_DAY_SECONDS = 86400
 _OTHER_TIME = rf"(.*_)?({WHEN}|hour|day|dt)"
 _NOT_WHEN_SHOWN = (
     rf".*(created|updated|modified|sign_?up|regist|birth|release|launch|start|end|expir|first|last|{ORDER}).*"
@@ -63,7 +65,8 @@ def guess_parts(guess: Guess, profiles: list[Profile], clicks_elsewhere: bool) -
         ]
         patterns = patterns[:1] if part == "click" and clicks_elsewhere else patterns
         found = [name for pattern in patterns for name in named_like(pattern, fitting)]
-        found = found or (_other_times(guess, free) if part == "time" else [])
+        if part == "time" and (not found or named_like(patterns[-1], found[:1])):
+            found = _other_times(guess, free, by_name[found[0]] if found else None) or found
         if found and all(need in guess.parts for need in _NEEDS.get(part, ())):
             guess.parts[part] = found[0]
             free = [p for p in free if p.name != found[0]]
@@ -87,11 +90,22 @@ def _note_time_format(guess: Guess, time: Profile) -> None:
         guess.unsure[time.name] = "its numbers are too small for Unix times, and are read as seconds since some start"
 
 
-def _other_times(guess: Guess, free: list[Profile]) -> list[str]:
-    """Calendar times that every row has, such as `click_time` in a log of clicks. The finest is the likeliest."""
+def _other_times(guess: Guess, free: list[Profile], day: Profile | None) -> list[str]:
+    """Calendar times that every row has, such as `click_time` in a log of clicks. The finest is the likeliest.
+
+    If the log has a `day`, as a partition gives it, they must be finer than that and fall on the same days.
+    """
     plausible = [p for p in free if not p.gaps and p.distinct > 1 and not named_like(_NOT_WHEN_SHOWN, [p.name])]
     dated = [p for p in plausible if (not p.numeric or named_like(_OTHER_TIME, [p.name])) and p.dated]
+    dated = [p for p in dated if day is None or (p.distinct > day.distinct and _on_the_days_of(p, day))]
     names = [p.name for p in sorted(dated, key=lambda p: -p.distinct)]
     if names:
         guess.unsure[names[0]] = "taken for the time at which a row was shown, since no column has a usual name for it"
     return names
+
+
+def _on_the_days_of(time: Profile, day: Profile) -> bool:
+    """With a day to spare on each side, since the two may be in different zones."""
+    assert time.seconds is not None and day.seconds is not None
+    days = day.seconds.to_numpy()
+    return bool(time.seconds.is_between(days.min() - _DAY_SECONDS, days.max() + 2 * _DAY_SECONDS).all())

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 WHEN = r"(time|time_?stamp|date_?time|ts|at|date)(_ms|_s|_utc)?"
 ORDER = "(conversion|converted|conv|order|ordered|purchase|purchased|sale|install|booking)"
-VALUE = ["value", f"({ORDER}_|total_)?(value|revenue|amount|total|gmv)(_[a-z]{{3}})?"]
+VALUE = ["value", f"({ORDER}_|total_|basket_|cart_)?(value|revenue|amount|(sub)?total|gmv)(_[a-z]{{3}})?"]
 """What an order was worth, the surer pattern first."""
 
 

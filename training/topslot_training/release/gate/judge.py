@@ -20,6 +20,7 @@ from topslot_training.release.gate.verdict import Case, Verdict
 from topslot_training.stats.checks import Finding
 from topslot_training.stats.held_out_slices import held_out_slices
 from topslot_training.stats.importance import feature_importance
+from topslot_training.stats.scorecard import Interval
 
 _JUDGED_ROWS = 100_000
 _SLICE_WORSE = 0.05  # in log loss. A slice is small, so only a large loss on it is worth a day's delay.
@@ -30,7 +31,7 @@ class Judgement:
     """The verdict, and what else was measured on the exported version on the way."""
 
     verdict: Verdict
-    importance: dict[str, float]
+    importance: dict[str, Interval]
     slices: dict[str, Any]
 
 
