@@ -23,10 +23,10 @@ def feature_importance(scorer: Scorer, rows: pl.DataFrame) -> dict[str, Interval
     rows = rows.sample(min(len(rows), _ROWS), shuffle=True, seed=0).drop("position", strict=False)
     before = logit_of(score_rows(scorer, rows)["pctr"])
     others, group = np.roll(np.arange(len(rows)), 1), group_of(rows)
-    counts = leave_one_out(np.bincount(group, minlength=GROUPS)).clip(1)
+    counts = leave_one_out(np.bincount(group, minlength=GROUPS).astype(float)).clip(1)
     moves = {}
     for feature in scorer.manifest.encoder.features:
         swapped = rows.with_columns(rows[feature_column(feature.name)].gather(others))
         moved = np.abs(logit_of(score_rows(scorer, swapped)["pctr"]) - before)
-        moves[feature.name] = leave_one_out(np.bincount(group, moved, GROUPS)) / counts
+        moves[feature.name] = leave_one_out(np.bincount(group, moved, GROUPS).astype(float)) / counts
     return {name: interval(moves[name]) for name in sorted(moves, key=lambda name: -moves[name][0])}

@@ -107,7 +107,7 @@ def flip_experiment(units: pl.DataFrame) -> list[dict[str, Any]]:
     """
     ranks = {rank: _sums_by_group(int(rank), rows) for (rank,), rows in units.group_by("rank", maintain_order=True)}
     if ranks:
-        ranks["all"] = {name: sum(sums[name] for sums in ranks.values()) for name in next(iter(ranks.values()))}
+        ranks["all"] = {name: np.sum([sums[name] for sums in ranks.values()], 0) for name in next(iter(ranks.values()))}
     return [_summary(rank, sums) for rank, sums in ranks.items()]
 
 
