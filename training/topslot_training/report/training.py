@@ -32,8 +32,9 @@ def training(manifest: Manifest) -> Report:
         headline = "Cannot tell whether this version is fit to ship."
     figures = [*_against_current(gate, metrics), *quality.against_one_rate(metrics), *quality.level(metrics)]
     held_out = {"all rows": metrics, "randomised rows": metrics.get("randomized")} if metrics else {}
+    rows = f"{record['rows']:,} new rows, with a history" if record.get("warm_start") else f"{record['rows']:,} rows"
     return Report(
-        title=f"Version {manifest.version}, trained on {record['rows']:,} rows{period(record.get('span'))}",
+        title=f"Version {manifest.version}, trained on {rows}{period(record.get('span'))}",
         tone=tone,
         headline=headline,
         answer=[
