@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
+import polars as pl
+
 from topslot.errors import TopslotError
+from topslot_training.commands.predict import predict
 from topslot_training.commands.train import train
 from topslot_training.report import content
 from topslot_training.report.training import training
@@ -21,7 +24,7 @@ from topslot_training.simulation.shop import CURVES, SimulatedShop, simulate_sho
 
 _SHOP = ShopSettings(pages=15_000, days=7, random_share=0.05)
 _CONTEXT = ["user_id", "placement", "device", "query_id", "hour", "brands_clicked"]
-_CANDIDATES = 8
+_CANDIDATES = 6
 
 
 def demo() -> None:
@@ -35,13 +38,24 @@ def demo() -> None:
         print(content.as_text(training(trained.manifest).blocks()))
         curves = "; ".join(f"{name} {', '.join(map(str, curve))}" for name, curve in CURVES.items())
         print(f"\nThe simulation's true curves: {curves}")
+        _compare_with_truth(predict(shop.auctions, folder / "models"))
         with _serving(folder / "models") as url:
             _call(url, shop)
 
 
+def _compare_with_truth(auctions: pl.DataFrame) -> None:
+    truth = auctions["true_ctr"]
+    rows = (
+        [name, (auctions[column] - truth).abs().mean(), auctions[column].sum() / truth.sum()]
+        for name, column in (("the old ranker", "old_pctr"), ("topslot", "pctr"))
+    )
+    title = f"Against the true top-slot CTR of {len(auctions):,} candidates from after the log's end"
+    print("\n" + content.as_text(content.table(title, ["", "mean absolute error", "predicted over true"], rows)))
+
+
 def _call(url: str, shop: SimulatedShop) -> None:
-    """One auction from after the log's end. The version holds the titles, the query and the vectors, so ids do."""
-    auction = shop.auctions.head(_CANDIDATES).join(shop.ads, on="ad_id", maintain_order="left")
+    """The next auction for the commonest query. The version holds the text and the vectors, so ids will do."""
+    auction = shop.auctions.filter(query_id="q0").head(_CANDIDATES).join(shop.ads, on="ad_id", maintain_order="left")
     ads = auction.join(shop.queries, on="query_id", maintain_order="left").to_dicts()
     body = {
         "slots": 3,

@@ -15,7 +15,7 @@ def position_bias(curve: Result, raw_ctrs: list[float], estimates: Result | None
     if len(overall) < 2:
         return Section("Position bias", [])
     others = (estimates or {}) | {f"{curve['segment']} = {name}": found for name, found in curve["segments"].items()}
-    curves = {"all pages" if others else "attention": overall} | others
+    curves = {"all pages" if others else "examination": overall} | others
     ratios = [(slot, ctr / raw_ctrs[0]) for slot, ctr in enumerate(raw_ctrs, 1)] if raw_ctrs and raw_ctrs[0] else []
     lines = [
         Line(name, [(p["position"], p["examination"]) for p in found], [(p["low"], p["high"]) for p in found])
@@ -29,7 +29,7 @@ def position_bias(curve: Result, raw_ctrs: list[float], estimates: Result | None
     rows = ([p["position"], *(column.get(p["position"]) for column in columns)] for p in overall)
     blocks: list[Block] = [
         _in_words(curve, dict(ratios)),
-        *chart("Attention in each slot, relative to the top one", "position", lines, y_format=".0%", from_zero=True),
+        *chart("Examination of each slot, relative to the top one", "position", lines, y_format=".0%", from_zero=True),
         *table(f"Position curve (source: {curve['source']})", ["position", "raw CTR", *curves], rows),
     ]
     return Section("Position bias", blocks + [curve["note"]] * bool(curve["note"]))

@@ -12,7 +12,7 @@ MEASURES = {
 ESTIMATORS = {"naive": "naive", "ips": "IPS", "snips": "SNIPS", "doubly_robust": "doubly robust"}
 _OF_OUTCOMES = {"calibration": "calibration", "value_calibration": "calibration of order values"}
 _CLICKS_FOR_DECILES = 100  # with fewer, calibration by decile is all noise
-_OFF_LEVEL = 0.05  # a smaller error in the level is not worth a manager's attention, however certain
+_OFF_LEVEL = 0.05  # a smaller error in the level is not worth a warning, however certain
 
 
 def percent(share: float) -> str:

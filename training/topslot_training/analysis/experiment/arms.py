@@ -17,7 +17,7 @@ from topslot_training.stats.scorecard import GROUPS, T_95, interval, leave_one_o
 METRICS = {"revenue": "clicks", "clicks": "clicks", "conversions": "conversions", "order_value": "conversions"}
 """What a split can be judged by, and the events that each rests on."""
 
-_REQUESTS_A_PART = 200_000  # whose units are counted in memory at once
+_REQUESTS_A_PART = 100_000  # whose units are counted in memory at once
 _FEWEST_UNITS = 30  # in each arm; with fewer, one unit can decide the result
 _FEWEST_EVENTS = 20  # expected in the smaller arm; with fewer, its errors are too skewed for Student's t
 _MISMATCH = 0.001  # how often a sound split is called broken. It is low, because that voids the whole trial

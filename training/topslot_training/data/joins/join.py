@@ -20,6 +20,7 @@ from topslot_training.data.spill import SpillFile, gather_rows, regroup
 from topslot_training.runtime.threads import ahead
 
 PARTITION_ROWS = 5 << 16  # larger partitions are matched a little faster, and take more memory
+_SMALLER_FOR_DECISIONS = 3  # parsing them takes far longer than matching, so small partitions cost them nothing
 _AMBIGUOUS_SHARE = 0.01  # a few clashing ids are left out; more mean that the key is the wrong one
 _EXAMPLES = 3
 _REASONS = {
@@ -100,7 +101,9 @@ def join_events(rows: Iterable[pl.DataFrame], events: Events, rules: Rules, time
     tally, ends = _Tally(span), np.array(starts[1:])
     changed = (tally.changes(*found) for found in enumerate(_partitions(blocks, events, rules)))
     changes = regroup(
-        gather_rows(changed, PARTITION_ROWS), lambda rows: ends.searchsorted(rows["row"].to_numpy(), "right"), len(ends)
+        gather_rows(changed, _partition_rows(rules)),
+        lambda rows: ends.searchsorted(rows["row"].to_numpy(), "right"),
+        len(ends),
     )
     _refuse_failure(tally, rules)
 
@@ -111,8 +114,13 @@ def join_events(rows: Iterable[pl.DataFrame], events: Events, rules: Rules, time
     return join, _facts(join, tally, events)
 
 
+def _partition_rows(rules: Rules) -> int:
+    return PARTITION_ROWS // _SMALLER_FOR_DECISIONS if rules.decisions else PARTITION_ROWS
+
+
 def _partitions(blocks: SpillFile, events: Events, rules: Rules) -> Iterator[Matched]:
-    count = max(1, -(-max(sum(side.sizes.values()) for side in (blocks, events.frames)) // PARTITION_ROWS))
+    size = _partition_rows(rules)
+    count = max(1, -(-max(sum(side.sizes.values()) for side in (blocks, events.frames)) // size))
 
     def part_of(frame: pl.DataFrame) -> np.ndarray:
         """Rows without a key are spread about, since they may be many."""
@@ -120,7 +128,7 @@ def _partitions(blocks: SpillFile, events: Events, rules: Rules) -> Iterator[Mat
         spread = pl.when(pl.col("key").is_null()).then(keyless).otherwise("page")
         return frame.select(spread.hash() % count).to_series().cast(pl.Int64).to_numpy()
 
-    sides = [regroup(gather_rows(side, PARTITION_ROWS), part_of, count) for side in (blocks, events.frames)]
+    sides = [regroup(gather_rows(side, size), part_of, count) for side in (blocks, events.frames)]
     for part in range(count):
         yield match_events(sides[0].read(part), sides[1].read(part), rules)
 

@@ -1,4 +1,4 @@
-"""Model the outcome together with the chance of seeing it, which may depend on the outcome itself.
+"""Model the outcome together with the probability of seeing it, which may depend on the outcome itself.
 
 What `conversion.observation` gives that second model picks the variant. Nothing: CPT-v. The item:
 Logit-vd (Marlin et al. 2007, 2009). User and item, whose factors then interact: MF-MNAR

@@ -177,7 +177,7 @@ class Window:
         design, observed = self.design.rows(start, rows), self.observed[start:rows]
         found = fit(design, observed, prior, self.weights, rounds, STEPS, tolerance)
         self.weights, self._diagonal = found.weights, self._diagonal + found.diagonal
-        self._information = np.append(self._information, found.information)
+        self._information = np.concatenate([self._information, found.information])
 
     def _centre(self, prior: Prior) -> None:
         """Move what all of a field's ids have in common into the level. Conjugate gradients are slow to do so."""
