@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -20,7 +20,7 @@ _DONE = b"\0"
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """This rank among all. Each method but `shard` waits until every rank has called it."""
+    """This rank among all. A method that exchanges anything waits until every rank has called it."""
 
     rank: int = 0
     size: int = 1
@@ -29,14 +29,17 @@ class ProcessGroup:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def all_reduce(self, values: NDArray[Any]) -> NDArray[Any]:
+    def all_reduce(self, values: NDArray[Any], op: Literal["SUM", "MIN", "MAX"] = "SUM") -> NDArray[Any]:
         if self.size == 1:
             return values
         import torch
 
         total = torch.from_numpy(np.array(values))
-        torch.distributed.all_reduce(total)
+        torch.distributed.all_reduce(total, getattr(torch.distributed.ReduceOp, op))
         return total.numpy()
+
+    def total(self, value: float) -> float:
+        return float(self.all_reduce(np.array([value], np.float64))[0])
 
     def all_gather_bytes(self, data: bytes) -> list[bytes]:
         """Every rank's bytes, in the order of the ranks."""
@@ -74,6 +77,17 @@ class ProcessGroup:
     def shard(self, frame: pl.DataFrame) -> pl.DataFrame:
         """This rank's even share of rows that all ranks hold."""
         return frame if self.size == 1 else frame.gather_every(self.size, self.rank)
+
+    def share_of(self, rows: int) -> int:
+        """How many of a frame's first rows are in this rank's shard."""
+        return len(range(self.rank, rows, self.size))
+
+    def unshard(self, shard: pl.DataFrame) -> pl.DataFrame:
+        """The frame that the ranks' shards came from, in its order."""
+        if self.size == 1:
+            return shard
+        numbered = shard.with_columns(shard_row=pl.int_range(pl.len()) * self.size + self.rank)
+        return self.all_gather(numbered).sort("shard_row").drop("shard_row")
 
 
 ALONE = ProcessGroup()

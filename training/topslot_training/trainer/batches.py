@@ -112,14 +112,14 @@ class ShuffledRows:
 
 
 class Shuffler:
-    """Makes `ShuffledRows`. Every rank is given all rows, and keeps its share."""
+    """Makes `ShuffledRows`. Each rank adds its own shard of the rows."""
 
     def __init__(self, parts: int, mean_weight: float, group: ProcessGroup, seed: int) -> None:
         self._parts, self._mean_weight, self._group = parts, mean_weight, group
         self._random, self._regrouper = stream("parts", seed, group.rank), Regrouper(parts)
 
     def add(self, rows: pl.DataFrame) -> None:
-        mine = self._group.shard(rows).select(_BATCHED)
+        mine = rows.select(_BATCHED)
         self._regrouper.add(mine, self._random.integers(self._parts, size=len(mine)))
 
     def finish(self) -> ShuffledRows:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 
-import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
@@ -49,7 +48,7 @@ class Trainer:
     def shuffled(self, frames: Iterable[pl.DataFrame], rows: int) -> ShuffledRows:
         shuffler = self.shuffler(rows)
         for frame in frames:
-            shuffler.add(frame)
+            shuffler.add(self.group.shard(frame))
         return shuffler.finish()
 
     @torch.no_grad()
@@ -62,7 +61,7 @@ class Trainer:
         """The weighted mean of a loss that is given by row. The ranks share the work."""
         mine = self.group.shard(rows)
         total = self.apply(losses, mine).astype(float) @ mine["weight"].to_numpy()
-        return float(self.group.all_reduce(np.array([total]))[0] / rows["weight"].to_numpy().sum(dtype=float))
+        return self.group.total(total) / float(rows["weight"].to_numpy().sum(dtype=float))
 
     def follow(self, plan: Plan[Result]) -> Result:
         torch.manual_seed(self.seed)

@@ -35,16 +35,27 @@ Counters are exempt, since only the layers can use them.
 
 
 class _Collector:
-    """Takes the training parts as they come, for the shuffle, for calibration and for trials."""
+    """Takes this rank's shards of the training parts as they come, for the shuffle, for calibration and for trials."""
 
     def __init__(self, data: Prepared, trainer: Trainer) -> None:
         self._data, self.shuffler = data, trainer.shuffler(data.log.rows)
-        self.randomized = self.latest = pl.DataFrame()
+        self._randomized = self._latest = pl.DataFrame()
 
-    def __call__(self, part: pl.DataFrame) -> None:
-        self.shuffler.add(self._data.unlearned(part))
-        self.randomized = pl.concat([self.randomized, part.filter("randomized")], how="diagonal").tail(_RANDOMIZED_ROWS)
-        self.latest = pl.concat([self.latest, part], how="diagonal").tail(_TRIAL_ROWS)
+    def __call__(self, shard: pl.DataFrame) -> None:
+        group = self._data.log.group
+        self.shuffler.add(self._data.unlearned(shard))
+        self._randomized = _tail([self._randomized, shard.filter("randomized")], group.share_of(_RANDOMIZED_ROWS))
+        self._latest = _tail([self._latest, shard], group.share_of(_TRIAL_ROWS))
+
+    def randomized(self) -> pl.DataFrame:
+        return self._data.log.group.unshard(self._randomized)
+
+    def latest(self) -> pl.DataFrame:
+        return self._data.log.group.unshard(self._latest)
+
+
+def _tail(frames: list[pl.DataFrame], rows: int) -> pl.DataFrame:
+    return pl.concat(frames, how="diagonal").tail(rows)
 
 
 def adversarial(data: Prepared, trainer: Trainer) -> Plan[ClickFit]:
@@ -56,15 +67,15 @@ def adversarial(data: Prepared, trainer: Trainer) -> Plan[ClickFit]:
     else:
         network = new_network(data, trainer, FreeBypass(data.observed_ctrs))
         for index in range(data.log.part_count):
-            collected(data.encoded(data.log.part(index), network.bypass))
+            collected(data.encoded(data.log.group.shard(data.log.part(index)), network.bypass))
         held_out = data.encoded(data.log.part(data.log.part_count), network.bypass)
-    rows, randomized = collected.shuffler.finish(), pl.concat([collected.randomized, held_out.filter("randomized")])
+    rows, randomized = collected.shuffler.finish(), pl.concat([collected.randomized(), held_out.filter("randomized")])
     stated = stated_weight(data, network, held_out, randomized)
     steps = yield from _train(data, trainer, network, stated.adversarial_weight if stated else 0.0, rows, held_out)
     fit = ClickFit(network, steps, held_out, wide, randomized if wide else randomized.clear(), stated)
     if stated:
         return fit
-    adversary = yield from choose_weight(data, trainer, network, collected.latest, held_out, randomized)
+    adversary = yield from choose_weight(data, trainer, network, collected.latest(), held_out, randomized)
     if weight := adversary.adversarial_weight:
         steps = adversarial_steps(data, network, weight)
         yield Stage("clicks, against the adversary", steps, rows, 1)

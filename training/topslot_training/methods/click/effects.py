@@ -6,6 +6,7 @@ seeing an effect that holds the row's own click.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -25,9 +26,9 @@ from topslot_training.trainer.batches import EARLINESS, WIDE_CONTENT, WIDE_EFFEC
 
 _HORIZON_SECONDS = 4 * 3600  # a version serves after its last row, so its drifts and ages are set for this much later
 _NEWTON_ROUNDS = 4
-_SETTLED = 1e-3  # in nats a row: once a Newton step gains less, the next would gain next to nothing
-_FULLY_SETTLED = 1e-4  # for the fit that is served
-_GROWTH = 1.9  # all rows so far are refitted together when they have grown by this factor, and else only the new ones
+_ROUGHLY_SETTLED, _SETTLED, _FULLY_SETTLED = 1e-2, 1e-3, 1e-4
+"""Fitting ends once a Newton step gains fewer nats a row than this: for new rows, for all, and for what is served."""
+_GROWTH = 1.9  # of the rows between joint fits. Less gives the network slightly truer signals, and costs time.
 _ENTRIES_A_ROW = 30  # a window holds fewer rows if they have more ids, tokens and numbers than this
 
 
@@ -38,6 +39,16 @@ class WideFit:
     before_replay: Posterior
     before_held_out: Posterior
     final: Posterior
+
+
+class _Part(NamedTuple):
+    """One of the log's parts: its place among all ranks' rows, and this rank's shard of it."""
+
+    number: int
+    start: int
+    stop: int
+    shard: pl.DataFrame
+    """Encoded."""
 
 
 def serve_wide(data: Prepared, network: ClickNetwork, posterior: Posterior) -> None:
@@ -51,36 +62,52 @@ def serve_wide(data: Prepared, network: ClickNetwork, posterior: Posterior) -> N
 def fit_effects(
     data: Prepared, bypass: Bypass, receive: Callable[[pl.DataFrame], None]
 ) -> tuple[WideFit, pl.DataFrame]:
-    """`receive` gets each training part, oldest first, encoded and with wide signals. The held-out one is returned."""
+    """`receive` gets this rank's shard of each training part, oldest first, encoded and with wide signals.
+
+    The held-out part is returned in the same form, but whole.
+    """
     say("fitting: the effects, in time order")
-    log, fields = data.log, data.encoding.fields
-    posterior = _starting_posterior(data)
-    replay_from, done, index = max(0, log.rows - log.sizes.replay), 0, 0
+    log, fields, posterior = data.log, data.encoding.fields, _starting_posterior(data)
     with bar("effects", log.rows) as progress:
         for parts in _windows(data, bypass):
-            rows, start, exact = pl.concat(parts, rechunk=True), 0, 0
+            rows = pl.concat([part.shard for part in parts], rechunk=True)
             examination = inputs_of(rows)["position_ctr"] / bypass.table[0, 0]
-            window = Window(data.structure, posterior, examples_of(rows, clicks_of(rows, examination)))
+            window = Window(data.structure, posterior, examples_of(rows, clicks_of(rows, examination)), log.group)
+            fitter, start = _Fitter(window, parts[0].start, parts[-1].stop, log.rows), 0
             for part in parts:
-                stop = start + len(part)
-                signalled = _with_signals(data, part, window.effects(start, stop), index)
-                if index < log.part_count:
+                signalled = _with_signals(data, part, window.effects(start, start + len(part.shard)))
+                if part.number < log.part_count:
                     receive(signalled)
                 else:
                     before_held_out = window.posterior(fields)
-                if start <= replay_from - done < stop:
-                    if replay_from - done > start:
-                        window.fit(exact := replay_from - done, _NEWTON_ROUNDS, _SETTLED * exact)
+                if part.start <= (replay_from := max(0, log.rows - log.sizes.replay)) < part.stop:
+                    fitter.advance(replay_from, start + log.group.share_of(replay_from - part.start), jointly=True)
                     before_replay = window.posterior(fields)
-                if len(part) and (stop >= _GROWTH * exact or stop == len(rows)):
-                    served = done + stop == log.rows
-                    window.fit(exact := stop, _NEWTON_ROUNDS, (_FULLY_SETTLED if served else _SETTLED) * stop)
-                elif len(part):
-                    window.update(stop, _NEWTON_ROUNDS, _SETTLED * 10 * len(part))
-                start, index = stop, index + 1
-                progress.update(len(part))
-            posterior, done = window.posterior(fields), done + len(rows)
-    return WideFit(before_replay, before_held_out, posterior), signalled
+                fitter.advance(part.stop, start := start + len(part.shard))
+                progress.update(part.stop - part.start)
+            posterior = window.posterior(fields)
+    return WideFit(before_replay, before_held_out, posterior), log.group.unshard(signalled)
+
+
+class _Fitter:
+    """Refits all of a window's rows together when they have about doubled, and else fits only the new ones.
+
+    `start`, `stop` and the log's `rows` count the rows of all ranks from the log's beginning.
+    """
+
+    def __init__(self, window: Window, start: int, stop: int, rows: int) -> None:
+        self._window, self._start, self._stop, self._log_rows = window, start, stop, rows
+        self._fitted = self._fitted_jointly = 0
+
+    def advance(self, until: int, own_rows: int, jointly: bool = False) -> None:
+        """Up to the log's row `until`, before which this rank has `own_rows` in the window."""
+        rows = until - self._start
+        if rows > self._fitted_jointly and (jointly or until == self._stop or rows >= _GROWTH * self._fitted_jointly):
+            self._window.fit(own_rows, _NEWTON_ROUNDS, rows * (_FULLY_SETTLED if until == self._log_rows else _SETTLED))
+            self._fitted_jointly = rows
+        elif rows > self._fitted:
+            self._window.update(own_rows, _NEWTON_ROUNDS, (rows - self._fitted) * _ROUGHLY_SETTLED)
+        self._fitted = rows
 
 
 def _starting_posterior(data: Prepared) -> Posterior:
@@ -92,24 +119,30 @@ def _starting_posterior(data: Prepared) -> Posterior:
     return Posterior.blank(size, data.structure.content, float(np.log(rate / (1 - rate))))
 
 
-def _windows(data: Prepared, bypass: Bypass) -> Iterator[list[pl.DataFrame]]:
+def _parts(data: Prepared, bypass: Bypass) -> Iterator[_Part]:
+    start = 0
+    for number, rows in enumerate(data.log.parts()):
+        yield _Part(number, start, start := start + len(rows), data.encoded(data.log.group.shard(rows), bypass))
+
+
+def _windows(data: Prepared, bypass: Bypass) -> Iterator[list[_Part]]:
     """All parts at once if they fit, and else one at a time."""
-    log = data.log
-    parts = (data.encoded(part, bypass) for part in log.parts())
+    log, parts = data.log, _parts(data, bypass)
     entries = len(data.schema.fields) + len(data.schema.numbers) / 2
     if log.rows * max(1, entries / _ENTRIES_A_ROW) <= log.sizes.window:
         return iter([list(parts)])
     return ([part] for part in (ahead(parts) if log.group.size == 1 else parts))  # ranks must exchange in one order
 
 
-def _with_signals(data: Prepared, part: pl.DataFrame, found: RowEffects, index: int) -> pl.DataFrame:
+def _with_signals(data: Prepared, part: _Part, found: RowEffects) -> pl.DataFrame:
     columns: dict[str, Floats] = {WIDE_CONTENT: found.content[:, None]}
+    rows = len(part.shard)
     for side in sides_of(data.schema):
         if side.fields:
-            columns[WIDE_EFFECTS + side.name] = found.effects[:, side.fields].reshape(len(part), 2 * len(side.fields))
+            columns[WIDE_EFFECTS + side.name] = found.effects.take(side.fields, 1).reshape(rows, 2 * len(side.fields))
     if not data.earlier:
-        columns[EARLINESS] = np.full((len(part), 1), _earliness(index, data.log.part_count), np.float32)
-    return part.with_columns(pl.Series(name, values) for name, values in columns.items())
+        columns[EARLINESS] = np.full((rows, 1), _earliness(part.number, data.log.part_count), np.float32)
+    return part.shard.with_columns(pl.Series(name, values) for name, values in columns.items())
 
 
 def _earliness(index: int, last: int) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from topslot.curve import Source
-from topslot.features.text import pair_keys
+from topslot.features.text import mixed, pair_keys
 from topslot.types import Floats
 from topslot_training.data.log import Log
 from topslot_training.data.spill import gather_rows
@@ -103,13 +103,18 @@ def moving(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def movement_wins(log: Log, rows: pl.DataFrame, known: Floats) -> Wins:
-    """`known` holds the win counts of earlier stretches. The rows are oldest first."""
-    slots, columns, rows = len(known), log.config.columns, moving(rows.filter(~pl.col("randomized")))
-    if not columns.time or not len(rows):
-        return within_cells(rows, pl.col("unit"), slots)
-    if columns.impressions:  # counts have no order inside their period
-        return within_cells(rows, pl.struct("unit", "time"), slots)
-    movement, wins = Movement.of(rows.sort("unit", maintain_order=True), slots), Wins.none(slots)
+    """`known` holds the win counts of earlier stretches. The rows are oldest first, and the ranks share their units."""
+    slots, columns, group = len(known), log.config.columns, log.group
+    own = mixed(unit_of(rows).to_numpy()) % np.uint64(group.size) == group.rank if group.size > 1 else True
+    rows = moving(rows.filter(~pl.col("randomized"), own))
+
+    def of_all_ranks(wins: Wins) -> Wins:
+        return Wins(group.all_reduce(wins.counts), group.total(wins.variance))
+
+    if not columns.time or columns.impressions:  # counts have no order inside their period
+        return of_all_ranks(within_cells(rows, pl.struct("unit", "time") if columns.time else pl.col("unit"), slots))
+    movement, wins = Movement.of(rows.sort("unit", maintain_order=True), slots) if len(rows) else None, Wins.none(slots)
     for _ in range(1 if known.sum() > _ENOUGH_WINS else _FIRST_ESTIMATE_ROUNDS):
-        wins = movement.wins(np.exp(fit_curve(known + wins.effective).mean))
+        curve = np.exp(fit_curve(known + wins.effective).mean)
+        wins = of_all_ranks(movement.wins(curve) if movement else Wins.none(slots))
     return wins

@@ -20,6 +20,7 @@ _KNOTS = 9  # of a spline, at the number's quantiles. More follow sharper bends,
 _SPLINE_COLUMNS = 120  # shared among the splines, each of which keeps its 2 to 6 smoothest shapes
 _MOST_MULTIPLIED = 24  # the products of more numeric features than this are left to the deep layers
 _NEGLIGIBLE = 1e-4  # a direction with less variance than this share of its group's first is dropped
+_ROWS_IN_CACHE = 4096
 GUESSES = {"slopes": 0.02, "match": 0.05, "vector": 0.002, "spline": 0.003, "products": 3e-4, "vector products": 3e-4}
 """First guesses at the variance of each kind of group's weights."""
 
@@ -52,8 +53,10 @@ class ContentBasis:
     def blocks(self, numbers: Floats) -> list[Block]:
         """`numbers` is [row, number]."""
         across = np.ascontiguousarray(numbers.T)
-        columns = self.rotation @ _expanded(across, self.bent, self.knots)
-        columns -= (self.rotation @ self.mean)[:, None]
+        columns, centre = np.empty((len(self.rotation), len(numbers)), np.float32), self.rotation @ self.mean
+        for start in range(0, len(numbers), _ROWS_IN_CACHE):
+            rows = slice(start, start + _ROWS_IN_CACHE)
+            columns[:, rows] = self.rotation @ _expanded(across[:, rows], self.bent, self.knots) - centre[:, None]
         return [Dense(columns), *(Products(*(across[slice(*ends)] for ends in block)) for block in self.products)]
 
     def served(self, weights: Floats) -> ContentWeights:

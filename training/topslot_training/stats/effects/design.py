@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from topslot.types import Floats, Ints
+from topslot_training.runtime.process_group import ALONE, ProcessGroup
 from topslot_training.runtime.threads import on_each_core, threads_for
 
 Result = TypeVar("Result")
@@ -128,15 +129,18 @@ class Products:
 
 
 class Design:
-    """Blocks side by side. A large design is worked on in stretches of rows, one to a core."""
+    """Blocks side by side. A large design is worked on in stretches of rows, one to a core.
 
-    def __init__(self, blocks: Sequence[Block], rows: int) -> None:
-        self.blocks, self.row_count = blocks, rows
+    Each rank of the `group` has its own rows of the same columns, and sums over rows take in all ranks'.
+    """
+
+    def __init__(self, blocks: Sequence[Block], rows: int, group: ProcessGroup = ALONE) -> None:
+        self.blocks, self.row_count, self.group = blocks, rows, group
         self.columns = [slice(*ends) for ends in pairwise([0, *accumulate(block.size for block in blocks)])]
         self.size = self.columns[-1].stop
 
     def rows(self, start: int, stop: int) -> "Design":
-        return Design([block.rows(start, stop) for block in self.blocks], stop - start)
+        return Design([block.rows(start, stop) for block in self.blocks], stop - start, self.group)
 
     def times(self, weights: Floats) -> Floats:
         return np.concatenate(self._each(lambda part, _: part._times(weights)))
@@ -164,6 +168,8 @@ class Design:
     @cached_property
     def _stretches(self) -> list[tuple["Design", slice]]:
         edges = np.linspace(0, self.row_count, threads_for(self.row_count, _ROWS_A_THREAD) + 1).astype(int).tolist()
+        if len(edges) == 2:
+            return [(Design(self.blocks, self.row_count), slice(None))]
         return [(self.rows(start, stop), slice(start, stop)) for start, stop in pairwise(edges)]
 
     def _each(self, work: Callable[["Design", slice], Result]) -> list[Result]:
@@ -173,4 +179,4 @@ class Design:
         total, *others = self._each(work)
         for other in others:
             total += other
-        return total
+        return self.group.all_reduce(total)

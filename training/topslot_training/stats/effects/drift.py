@@ -19,14 +19,19 @@ _HALF_LIVES = np.array([1e-6, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2])
 class Stretches(NamedTuple):
     """Time cut into stretches with equally many rows."""
 
-    of_row: Ints
+    starts: Floats
+    """Of all but the first."""
     knots: Floats
 
     @classmethod
     def of(cls, time: Floats, count: int) -> "Stretches":
         edges = np.unique(np.quantile(time[:: 1 + len(time) // 10_000], np.arange(1, count) / count, method="higher"))
-        of_row = edges[edges > time.min()].searchsorted(time, "right")
-        return cls(of_row, np.bincount(of_row, time) / np.bincount(of_row))
+        starts = edges[edges > time.min()]
+        of_row = starts.searchsorted(time, "right")
+        return cls(starts, np.bincount(of_row, time) / np.bincount(of_row))
+
+    def at(self, time: Floats | float) -> Ints:
+        return np.asarray(self.starts.searchsorted(time, "right"))
 
 
 def correlation(gap: Floats | float, half_life: Floats | float) -> Floats:

@@ -163,7 +163,8 @@ def find_pairs(
 
 def weigh_drifts(window: Window, fitted: Fitted, time: Floats, fields: Sequence[str]) -> dict[str, drift.DriftEvidence]:
     """How the level and each of some columns of ids drift, in a window that was fitted without drifts."""
-    stretch, knots = drift.Stretches.of(time, _DRIFT_KNOTS)
+    stretches = drift.Stretches.of(time, _DRIFT_KNOTS)
+    stretch, knots = stretches.at(time), stretches.knots
     found = {}
     for field in [LEVEL, *fields] if len(knots) > 2 else ():
         cells, lasting = window.lasting_effects(field)

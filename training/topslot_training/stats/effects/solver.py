@@ -67,8 +67,12 @@ def fit(
 
     A step is shortened until it gains, so no data can make the weights diverge.
     """
+
+    def objective_at(weights: Floats, logit: Floats) -> float:
+        return design.group.total(observed.loss(logit)) + prior.penalty(weights)
+
     weights, logit = start, design.times(start)
-    objective = observed.loss(logit) + prior.penalty(weights)
+    objective = objective_at(weights, logit)
     for _ in range(rounds):
         gradient, information = observed.derivatives(logit)
         diagonal, target = (
@@ -78,7 +82,7 @@ def fit(
         step = solve(design, information, diagonal, prior.precision, target, steps)
         change, before = design.times(step), objective
         for length in _STEP_LENGTHS:
-            if (found := observed.loss(logit + length * change) + prior.penalty(weights + length * step)) <= before:
+            if (found := objective_at(weights + length * step, logit + length * change)) <= before:
                 weights, logit, objective = weights + length * step, logit + length * change, found
                 break
         if before - objective <= tolerance:

@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from topslot.types import Floats, Ints
+from topslot_training.runtime.process_group import ALONE, ProcessGroup
 from topslot_training.stats.effects import drift
 from topslot_training.stats.effects.content import ContentWeights
 from topslot_training.stats.effects.design import Block, Design, Sparse
@@ -54,35 +56,49 @@ class _Drifting:
     field: str
     rows: Ints
     """Of the posterior, for each of those ids."""
-    knots: Floats
-    stretch_of_row: Ints
+    stretches: drift.Stretches
     block: Sparse
     columns: slice
 
+    @property
+    def knots(self) -> Floats:
+        return self.stretches.knots
 
-def compact(rows: Ints) -> tuple[Ints, Ints]:
-    """The distinct values of `rows` in order, and `rows` as indexes into them."""
-    occurs = np.zeros(int(rows.max(initial=0)) + 1, np.bool_)
-    occurs[rows] = True
-    return np.flatnonzero(occurs), (occurs.cumsum(dtype=np.int32) - 1)[rows]
+
+def compact(values: Ints, size: int, group: ProcessGroup = ALONE) -> tuple[Ints, Ints, Ints]:
+    """Numbers the distinct `values` [row, column] of all ranks, which are below `size`.
+
+    Returns them in order, the column of each, and `values` as indexes into them.
+    """
+    column_of: Ints = np.full(size, -1, np.int8 if values.shape[1] < 128 else np.int32)
+    column_of[values] = np.arange(values.shape[1], dtype=column_of.dtype)
+    column_of = group.all_reduce(column_of, "MAX")
+    distinct, index_of = np.flatnonzero(column_of >= 0), np.empty(size, np.int32)
+    index_of[distinct] = np.arange(len(distinct))
+    return distinct, column_of[distinct].astype(np.int64), index_of.take(values)
 
 
 class Window:
     """A design over the ids that occur in some rows, and the weights as fitted so far.
 
-    The weights are, in order: the bags' tokens, the ids, each drift, and the content.
+    The weights are, in order: the bags' tokens, the ids, each drift, and the content. Each rank of the `group` brings
+    its own examples, and rows are counted among those. All ranks have the same weights.
     """
 
-    def __init__(self, structure: Structure, before: Posterior, examples: Examples) -> None:
+    def __init__(
+        self, structure: Structure, before: Posterior, examples: Examples, group: ProcessGroup = ALONE
+    ) -> None:
         self.structure, self.observed, self.before, self.examples = structure, examples.observed, before, examples
-        self._first_seen = before.first_seen
+        self._group, self._first_seen, size = group, before.first_seen, len(before.mean)
+        own_times = pl.DataFrame({"time": np.empty(0) if examples.time is None else examples.time})
+        self._times = group.all_gather(own_times)["time"].to_numpy()
         self._id_fields, ids = self._id_columns()
-        id_rows, self._cells = compact(ids)
-        id_groups = np.empty(len(id_rows), np.int64)
-        id_groups[self._cells] = len(examples.bags) + np.arange(ids.shape[1])
-        bags = [(*compact(tokens + OWN_ROWS), sizes) for tokens, sizes in examples.bags]
-        self._rows = np.concatenate([*(rows for rows, *_ in bags), id_rows])
-        self._bags = [Sparse.of(cells, sizes, (sizes**-0.5).repeat(sizes), len(rows)) for rows, cells, sizes in bags]
+        id_rows, id_columns, self._cells = compact(ids, size, group)
+        bags = [(compact(tokens[:, None] + OWN_ROWS, size, group), sizes) for tokens, sizes in examples.bags]
+        self._rows = np.concatenate([*(rows for (rows, *_), _ in bags), id_rows])
+        self._bags = [
+            Sparse.of(cells.ravel(), sizes, (sizes**-0.5).repeat(sizes), len(rows)) for (rows, _, cells), sizes in bags
+        ]
         self._ids = slice(len(self._rows) - len(id_rows), len(self._rows))
         ones = np.ones(ids.size, np.float32)
         blocks: list[Block] = [
@@ -90,24 +106,25 @@ class Window:
             Sparse.of(self._cells.ravel(), np.full(len(ids), ids.shape[1]), ones, len(id_rows)),
         ]
         self._drifts: list[_Drifting] = []
-        for field in structure.half_lives if examples.time is not None and len(ids) else ():
+        for field in structure.half_lives if len(self._times) else ():
             self._drifts.append(self._drifting(field, ids, sum(block.size for block in blocks)))
             blocks.append(self._drifts[-1].block)
         content = structure.content.blocks(examples.numbers)
-        self.design, self._content = Design(blocks + content, len(ids)), Design(content, len(ids))
+        self.design, self._content = Design(blocks + content, len(ids), group), Design(content, len(ids))
         self._content_columns = slice(self.design.size - self._content.size, None)
         self.groups = [*structure.fields[: len(bags)], *self._id_fields, *(drift_of(d.field) for d in self._drifts)]
         self.groups += dict.fromkeys(structure.content.groups)
         self._group_of = np.concatenate(
             [
                 *(np.full(bag.size, index) for index, bag in enumerate(self._bags)),
-                id_groups,
+                len(bags) + id_columns,
                 *(np.full(d.block.size, self.groups.index(drift_of(d.field))) for d in self._drifts),
                 np.array([self.groups.index(group) for group in structure.content.groups], np.int64),
             ]
         )
         self.weights, self._carried = self._carried_in()
-        self._mean, self._diagonal = self.weights.copy(), np.zeros(self.design.size, np.float32)
+        self._mean = self.weights.copy()
+        self._diagonal: Floats = np.zeros(self.design.size, np.float32)
         self._information: Floats = np.empty(0, np.float32)
 
     def _id_columns(self) -> tuple[list[str], Ints]:
@@ -115,27 +132,35 @@ class Window:
         structure, examples = self.structure, self.examples
         fields = structure.fields[len(examples.bags) :]
         columns = [examples.ids + OWN_ROWS, np.zeros(len(examples.ids), np.int32)]
-        if not (structure.aged and examples.time is not None):
+        if not (structure.aged and examples.time is not None and len(self._times)):
             return [*fields, LEVEL], np.column_stack(columns)
-        ads, self._first_seen = examples.ids[:, fields.index(structure.aged)] + OWN_ROWS, self._first_seen.copy()
-        np.fmin.at(self._first_seen, ads, examples.time)
+        ads, first_seen = (
+            examples.ids[:, fields.index(structure.aged)] + OWN_ROWS,
+            np.full(len(self._first_seen), np.inf),
+        )
+        np.minimum.at(first_seen, ads, examples.time)
+        first_seen = self._group.all_reduce(first_seen, "MIN")
+        self._first_seen = np.fmin(self._first_seen, np.where(first_seen < np.inf, first_seen, np.nan))
         self._first_seen[OWN_ROWS:][structure.fallbacks] = np.nan
-        begun = replace(self.before, span=np.fmin(self.before.span, examples.time.min(initial=np.inf)))
-        return [*fields, LEVEL, AGE], np.column_stack([*columns, begun.age_rows(self._first_seen[ads], examples.time)])
+        begun = replace(self.before, span=np.fmin(self.before.span, self._times.min()))
+        columns.append(begun.age_rows(self._first_seen[ads], examples.time).astype(np.int32))
+        return [*fields, LEVEL, AGE], np.column_stack(columns)
 
     def _drifting(self, field: str, ids: Ints, start: int) -> _Drifting:
         time, half_life = self.examples.time, self.structure.half_lives[field]
         assert time is not None
-        count = int(np.clip(np.ptp(time) / half_life * _KNOTS_A_HALF_LIFE, 1, drift.MOST_KNOTS))
-        stretch, knots = drift.Stretches.of(time, count)
-        rows, cells = compact(ids[:, self._id_fields.index(field)])
-        kept = np.sort(np.argsort(-np.bincount(cells), kind="stable")[:_MOST_DRIFTING_IDS])
+        count = int(np.clip(np.ptp(self._times) / half_life * _KNOTS_A_HALF_LIFE, 1, drift.MOST_KNOTS))
+        stretches = drift.Stretches.of(self._times, count)
+        rows, _, cells = compact(ids[:, [self._id_fields.index(field)]], len(self.before.mean), self._group)
+        cells, knots = cells.ravel(), stretches.knots
+        counts = self._group.all_reduce(np.bincount(cells, minlength=len(rows)))
+        kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_DRIFTING_IDS])
         place = np.full(len(rows), -1)
         place[kept] = np.arange(len(kept))
         has = place[cells] >= 0
-        columns, size = (place[cells] * len(knots) + stretch)[has], len(kept) * len(knots)
+        columns, size = (place[cells] * len(knots) + stretches.at(time))[has], len(kept) * len(knots)
         block = Sparse.of(columns, has.astype(np.int64), np.ones(len(columns)), size, drift.basis(knots, half_life))
-        return _Drifting(field, rows[kept], knots, stretch, block, slice(start, start + size))
+        return _Drifting(field, rows[kept], stretches, block, slice(start, start + size))
 
     def _carried_in(self) -> tuple[Floats, Floats]:
         """Each weight's mean and certainty before this window."""
@@ -206,7 +231,7 @@ class Window:
         weights, certainty, variances = self.weights, self._certainty(), self._variances()
         cells = self._cells[start:stop] + self._ids.start
         found = np.empty((stop - start, len(self._bags) + cells.shape[1], 2), np.float32)
-        found[:, len(self._bags) :] = np.column_stack([weights[: len(self._rows)], certainty[: len(self._rows)]])[cells]
+        found[:, len(self._bags) :] = np.column_stack([weights, certainty]).take(cells, 0)
         for index, (bag, columns) in enumerate(zip(self._bags, self.design.columns, strict=False)):
             tokens = bag.rows(start, stop)
             found[:, index, 0], found[:, index, 1] = (
@@ -225,8 +250,8 @@ class Window:
 
     def lasting_effects(self, field: str) -> tuple[Ints, Floats]:
         """For a column of ids: each row's id as an index, and each index's effect without any drift."""
-        present, cells = compact(self._cells[:, self._id_fields.index(field)])
-        return cells, self.weights[self._ids][present]
+        present, _, cells = compact(self._cells[:, [self._id_fields.index(field)]], len(self._rows))
+        return cells.ravel(), self.weights[self._ids][present]
 
     def content_weights(self) -> ContentWeights:
         return self.structure.content.served(self.weights[self._content_columns])
@@ -247,15 +272,17 @@ class Window:
         posterior.content[:], posterior.content_certainty[:] = (
             a[self._content_columns] for a in (self.weights, certainty)
         )
-        if (time := self.examples.time) is None or not fitted:
+        fitted_times = np.empty(0) if self.examples.time is None else self.examples.time[:fitted]
+        if (now := self._group.all_reduce(fitted_times.max(initial=-np.inf, keepdims=True), "MAX")[0]) == -np.inf:
             return posterior
-        posterior.span[0] = np.fmin(posterior.span[0], time.min())
-        posterior.fade(self.structure, field_of_row, now := time[:fitted].max())
+        posterior.span[0] = np.fmin(posterior.span[0], self._times.min())
+        posterior.fade(self.structure, field_of_row, now)
         posterior.first_seen[:] = np.where(self._first_seen <= now, self._first_seen, np.nan)
         for d in self._drifts:
-            last, half_life = d.stretch_of_row[:fitted].max(), self.structure.half_lives[d.field]
+            last, half_life = int(d.stretches.at(now)), self.structure.half_lives[d.field]
             kept, shape = drift.correlation(now - d.knots[last], half_life), (len(d.rows), len(d.knots))
-            information = (d.block.rows(0, fitted).matrix.T @ self._information).reshape(shape)[:, : last + 1]
+            by_cell = self._group.all_reduce(d.block.rows(0, fitted).matrix.T @ self._information)
+            information = by_cell.reshape(shape)[:, : last + 1]
             carried, variance = self._carried[d.columns][:: len(d.knots)], self.structure.variance(drift_of(d.field))
             known = drift.certainty_after(carried, information, d.knots[: last + 1], half_life, variance)
             posterior.drift[d.rows] = kept * d.block.cells(self.weights[d.columns]).reshape(shape)[:, last]
