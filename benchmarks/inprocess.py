@@ -1,31 +1,34 @@
-"""Training without the export, for benchmarks that fit hundreds of small models."""
+"""Training inside this process, for benchmarks that fit many models or change a part of one."""
 
 import contextlib
 import io
 import tempfile
 
 import torch
-from topslot_training.session import Session
 
-from topslot_training.data.log import Log
-from topslot_training.data.reading.files import find_files
-from topslot_training.model.outcome import Servable
-from topslot_training.release.export import torch_outputs
-
-
-def read(frame, config):
-    with tempfile.TemporaryDirectory() as folder:
-        frame.write_parquet(f"{folder}/log.parquet")
-        return Log(find_files(folder), config)
+from harness import WORK
+from topslot_training import predict, train
+from topslot_training.config import load_config
+from topslot_training.data.joins.opening import open_logs
+from topslot_training.methods.prepared import prepare
+from topslot_training.methods.training import new_trainer
+from topslot_training.release.intake import take_in
 
 
-def fit_clicks(frame, config, seed=0):
-    with contextlib.redirect_stderr(io.StringIO()):
-        session = Session(read(frame, config), seed, torch.device("cpu"))
-    fit, held_out = session.fit_clicks("adversarial")
-    return session, fit, held_out
+def quietly():
+    return contextlib.redirect_stderr(io.StringIO())
 
 
-def outputs(session, network, rows, *tower):
-    inputs = session.job.encoding.encoder.encode(rows.to_dict(as_series=False))
-    return torch_outputs(Servable(network, *tower), inputs | {"position_ctr": network.bypass.table[0, :1]})
+def scored(log, config, rows, **options):
+    """The rows with a new version's scores, and its manifest."""
+    with tempfile.TemporaryDirectory(dir=WORK) as models, quietly():
+        trained = train(log, config, models, **options)
+        return predict(rows, models, version=trained.manifest.version), trained.manifest
+
+
+def prepared(log, config, seed=0):
+    """What `train` has before a method runs: the checked rows, the prepared data and a trainer."""
+    with open_logs(log, load_config(config)) as opened, quietly():
+        intake = take_in(opened)
+        data = prepare(intake.log, intake.history)
+    return intake, data, new_trainer(data, seed, torch.device("cpu"))

@@ -1,5 +1,6 @@
-"""torch-rechub and LightGBM, run in their own environment. The one argument is a JSON object of orders."""
+"""torch-rechub, run in its own environment. As a script it times an epoch; its argument is a JSON object of orders."""
 
+import copy
 import json
 import sys
 import time
@@ -8,17 +9,19 @@ import numpy as np
 import polars as pl
 
 
-def encode(frames, categorical, numeric):
-    """Codes and standardised numbers for each frame, fitted on the first. Code 0 is for unseen ids."""
-    first, sizes, expressions = frames[0], {}, []
+def encoder(train, categorical, numeric):
+    """A function from a frame to its codes and standardised numbers, and each category's number of codes.
+
+    Code 0 is for unseen ids, and a missing number is the mean.
+    """
+    sizes, expressions = {}, []
     for name in categorical:
-        known = first[name].unique().sort()
+        known = train[name].unique().sort()
         sizes[name] = len(known) + 1
-        expressions.append(
-            pl.col(name).replace_strict(known, range(1, len(known) + 1), default=0, return_dtype=pl.Int64)
-        )
-    expressions += [((pl.col(n) - first[n].mean()) / first[n].std()).cast(pl.Float32) for n in numeric]
-    return [frame.select(expressions) for frame in frames], sizes
+        codes = pl.int_range(1, len(known) + 1, dtype=pl.Int32, eager=True)
+        expressions.append(pl.col(name).replace_strict(known, codes, default=0))
+    expressions += [((pl.col(n) - train[n].mean()) / train[n].std()).fill_null(0).cast(pl.Float32) for n in numeric]
+    return lambda frame: frame.select(expressions), sizes
 
 
 def network(kind, sizes, numeric):
@@ -49,7 +52,8 @@ def epoch(orders):
     from torch_rechub.trainers import CTRTrainer
 
     log = pl.read_parquet(orders["log"])
-    (encoded,), sizes = encode([log], orders["categorical"], orders["numeric"])
+    encode, sizes = encoder(log, orders["categorical"], orders["numeric"])
+    encoded = encode(log)
     trainer = CTRTrainer(
         network("WideDeep", sizes, orders["numeric"]), optimizer_params={"lr": 1e-3, "fused": orders["fused"]}
     )
@@ -58,44 +62,29 @@ def epoch(orders):
     return {"seconds": time.perf_counter() - started, "rows": len(log)}
 
 
-def predictions(orders):
-    """Stopped early on the last tenth of the log. With position as a feature, it predicts at position 1."""
-    log, later = pl.read_parquet(orders["log"]), pl.read_parquet(orders["rows"]).with_columns(position=1)
-    categorical, cut = orders["categorical"] + ["position"] * orders["position"], len(log) * 9 // 10
-    (train, held, rows), sizes = encode([log[:cut], log[cut:], later], categorical, orders["numeric"])
-    label = log["click"].to_numpy()
-    if orders["model"] == "LightGBM":
-        import lightgbm
-
-        data = lightgbm.Dataset(train.to_numpy(), label[:cut], categorical_feature=list(range(len(categorical))))
-        settings = {"objective": "binary", "learning_rate": 0.05, "verbose": -1}
-        stop = [lightgbm.early_stopping(20, verbose=False)]
-        model = lightgbm.train(settings, data, 1000, [data.create_valid(held.to_numpy(), label[cut:])], callbacks=stop)
-        return model.predict(rows.to_numpy()).tolist()
+def stopped_early(kind, train, held, orders, _):
+    """A learner for learners.py."""
     import torch
     from torch_rechub.trainers import CTRTrainer
 
     torch.manual_seed(0)
-    trainer = CTRTrainer(
-        network(orders["model"], sizes, orders["numeric"]), optimizer_params={"lr": 1e-3, "weight_decay": 1e-5}
-    )
+    encode, sizes = encoder(train, orders["categorical"], orders["numeric"])
+    trainer = CTRTrainer(network(kind, sizes, orders["numeric"]), optimizer_params={"lr": 1e-3, "weight_decay": 1e-5})
 
-    def predict(frame):
-        return np.array(trainer.predict(trainer.model, batches(frame, np.zeros(len(frame)), False))).clip(
-            1e-6, 1 - 1e-6
-        )
+    def predict(rows):
+        found = trainer.predict(trainer.model, batches(encode(rows), np.zeros(len(rows)), False))
+        return np.array(found).clip(1e-6, 1 - 1e-6)
 
-    best = np.inf, None
+    best_loss, best_weights, encoded = np.inf, None, encode(train)
     for _ in range(20):
-        trainer.train_one_epoch(batches(train, label[:cut], True))
-        chance = predict(held)
-        loss = -np.log(np.where(label[cut:], chance, 1 - chance)).mean()
-        if loss >= best[0]:
+        trainer.train_one_epoch(batches(encoded, train["click"].to_numpy(), True))
+        probability = predict(held)
+        if (loss := -np.log(np.where(held["click"], probability, 1 - probability)).mean()) >= best_loss:
             break
-        best = loss, predict(rows).tolist()
-    return best[1]
+        best_loss, best_weights = loss, copy.deepcopy(trainer.model.state_dict())
+    trainer.model.load_state_dict(best_weights)
+    return predict
 
 
 if __name__ == "__main__":
-    orders = json.loads(sys.argv[1])
-    print("\n" + json.dumps(predictions(orders) if "model" in orders else epoch(orders)))
+    print("\n" + json.dumps(epoch(json.loads(sys.argv[1]))))
