@@ -1,6 +1,5 @@
-"""The simulation of Moore et al. 2018 with its sweep of lambda, and the same sweep on a market."""
+"""The simulation of Moore et al. 2018 with its sweep of lambda, and the adversary on markets that suit it."""
 
-import argparse
 import tomllib
 from itertools import product
 
@@ -10,16 +9,24 @@ import torch
 from scipy.stats import rankdata
 from torch import nn
 
-from harness import show
-from inprocess import fit_clicks, outputs
-from topslot_training.analysis.evaluation.leakage import probe_leakage
-from topslot_training.config import parse_config
-from topslot_training.methods.click.adversary import squared_covariance
+from harness import run_parts, show
+from inprocess import scored
+from topslot_training.model.adversary import squared_covariance
 from topslot_training.simulation.feedback import CONFIG, simulate
 from topslot_training.simulation.settings import MarketSettings
-from topslot_training.stats.effects.solver import Design, Observations, fit
-from truth import judge
+from topslot_training.stats.effects.design import Dense, Design
+from topslot_training.stats.effects.likelihood import Binomial
+from topslot_training.stats.effects.solver import Prior, fit
+from truth import cell, judge
 
+MARKETS = {  # all have position-biased counters, and no random pages
+    "ads move daily": {},
+    "ads hardly move": {"update_minutes": 5 * 1440},
+    "no ad moves": {"frozen": True, "keywords": 1500},
+    "private signal": {"private": 0.6},
+}
+WEIGHTS = (0.0, 0.03, 0.2, 0.5)
+SEEDS = 3
 LAMBDAS = (0, 0.9, 0.999, 0.9999, 0.99999)
 FEATURES = [f"x{i}" for i in range(10)]
 
@@ -36,8 +43,9 @@ def feedback_loop(random, erased):
     days = [(x[first], y[first], None)]
     for _ in range(100):
         seen, clicks = (np.concatenate([day[part] for day in days[-2:]]) for part in (0, 1))
-        design = Design(np.empty((len(seen), 0), int), np.column_stack([seen, np.ones(len(seen))]))
-        weights, _ = fit(design, Observations(clicks, np.ones_like(clicks)), np.ones(11), rounds=5)
+        design = Design([Dense(np.vstack([seen.T, np.ones(len(seen))]))], len(seen))
+        observed, prior = Binomial(clicks, *np.ones((2, len(seen)))), Prior(np.zeros(11), np.ones(11))
+        weights = fit(design, observed, prior, prior.mean, rounds=5, steps=11).weights
         sets = random.integers(len(y), size=(250, 100))
         shown = np.take_along_axis(sets, (-(x @ weights[:10])[sets]).argsort(1)[:, :2], 1)
         clicks = y[shown] * (random.random((250, 2)) >= [0, erased])
@@ -73,20 +81,15 @@ def as_published(x, y, b, weight, with_bypass):
     return lambda rows: prediction(base(torch.tensor(rows))).detach().numpy()
 
 
-def paper(seeds):
-    config = parse_config(
-        {"columns": {"click": "click", "position": "position"}, "features": {"numeric": FEATURES}}, ""
-    )
+def paper():
+    config = {"columns": {"click": "click", "position": "position"}, "features": {"numeric": FEATURES}}
     rows = {}
-    for erased, seed in product((0, 0.3), range(seeds)):
+    for erased, seed in product((0, 0.3), range(SEEDS)):
         torch.manual_seed(seed)
         random = np.random.default_rng(seed)
         (x, y, b), (test_x, test_y) = feedback_loop(random, erased), population(random)
-        session, fitted, _ = fit_clicks(
-            pl.DataFrame(x, FEATURES).with_columns(click=y, position=np.tile([1, 2], 500)), config
-        )
-        session.finish(fitted)
-        default = auc(test_y, outputs(session, fitted.network, pl.DataFrame(test_x, FEATURES))["pctr"])
+        log = pl.DataFrame(x, FEATURES).with_columns(click=y, position=np.tile([1, 2], 500))
+        default = auc(test_y, scored(log, config, pl.DataFrame(test_x, FEATURES))[0]["pctr"].to_numpy())
         for with_bypass in (True, False):
             sweep = [auc(test_y, as_published(x, y, b, weight, with_bypass)(test_x)) for weight in LAMBDAS]
             rows.setdefault((erased, "yes" if with_bypass else "no"), []).append([*sweep, default])
@@ -94,24 +97,18 @@ def paper(seeds):
     show(header, [[*key, *(f"{value:.3f}" for value in np.mean(found, 0))] for key, found in rows.items()])
 
 
-def market():
-    simulation, rows = simulate(MarketSettings(seed=201, random_share=0)), []
-    for weight in (0.0, 0.01, 0.05, 0.2, 0.5, 0.9):
-        config = parse_config(tomllib.loads(CONFIG) | {"training": {"adversarial_weight": weight}}, "")
-        session, fitted, held_out = fit_clicks(simulation.log, config)
-        truth = judge(
-            simulation.auctions, outputs(session, fitted.network, simulation.auctions)["pctr"], simulation.curve
-        )
-        leak = session.trainer.follow(probe_leakage(session.job, fitted.network, fitted.held_out))
-        loss = held_out.scorecards().summary()["log_loss"]
-        rows.append(
-            [weight, f"{leak:.3f}", f"{loss:.4f}", f"{1000 * truth['excess_log_loss']:.2f}", f"{truth['regret']:.2%}"]
-        )
-    show(["Weight", "Leakage", "Held-out log loss", "True excess log loss x 1000", "Regret"], rows)
+def markets():
+    rows = []
+    for seed, (name, settings) in enumerate(MARKETS.items(), 201):
+        simulation, cells = simulate(MarketSettings(seed=seed, random_share=0, **settings)), []
+        config = tomllib.loads(CONFIG)
+        del config["columns"]["conversion"]
+        for training in [{"adversarial_weight": weight} for weight in WEIGHTS] + [{}]:
+            scores, manifest = scored(simulation.log, config | {"training": training}, simulation.auctions)
+            cells.append(cell(judge(simulation.auctions, scores["pctr"].to_numpy().astype(float), simulation.curve)))
+        rows.append([name, *cells[:-1], manifest.training["adversarial_weight"]])
+    show(["Market", *(f"Weight {weight:g}" for weight in WEIGHTS), "The default chooses"], rows)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
-    paper(parser.parse_args().seeds)
-    market()
+    run_parts(__doc__, paper, markets)

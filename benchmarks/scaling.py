@@ -2,12 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
-import polars as pl
+import numpy as np
 
 import workload
 from harness import (
@@ -27,24 +27,23 @@ IDS = 100_000
 
 
 def memory():
-    config, rows = workload.config(), {}
+    """With and without the time and the request, since the split then works differently."""
+    untimed, rows = WORK / "untimed.toml", {}
+    untimed.write_text(re.sub(r"(?m)^(time|request) = .*$", "", (config := workload.config(narrow=True)).read_text()))
     for count in (1_000_000, 10_000_000):
         log = workload.log(count, IDS)
-        models, *cost, _ = train(log, config)
-        commands = {
-            "predict": ["--models", models, "--out", WORK / "out.parquet"],
-            "evaluate": ["--models", models],
-            "inspect": [],
-            "diagnose": ["--config", config, "--report", WORK / "diagnosis.html"],
+        costs = {
+            "`train`": train(log, config)[1:3],
+            "`train`, without `time` and `request`": train(log, untimed)[1:3],
+            "`diagnose`": timed([*TOPSLOT, "diagnose", log, "--config", config, "--report", WORK / "out.html"])[:2],
         }
-        costs = {"train": cost} | {
-            verb: timed([*TOPSLOT, verb, log, *options])[:2] for verb, options in commands.items()
-        }
-        pl.scan_parquet(log).drop("tokens").sink_csv(WORK / "log.csv")
-        costs["predict, CSV"] = timed([*TOPSLOT, "predict", WORK / "log.csv", *commands["predict"]])[:2]
-        for verb, (seconds, megabytes) in costs.items():
-            rows.setdefault(verb, []).append(f"{megabytes:,.0f} MB, {1e6 * seconds / count:.1f} µs a row")
-    show(["", "1 million rows", "10 million rows"], [[verb, *cells] for verb, cells in rows.items()])
+        for name, cost in costs.items():
+            rows.setdefault(name, []).append(cost)
+    cells = [
+        [name, *(f"{s:.0f} s, {mb:,.0f} MB" for s, mb in (few, many)), "{:.1f}x, {:.2f}x".format(*np.divide(many, few))]
+        for name, (few, many) in rows.items()
+    ]
+    show(["", "1 million rows", "10 million rows", "Ratios"], cells)
 
 
 def fifty_million():
@@ -57,14 +56,11 @@ def fifty_million():
 
 def ranks():
     log, config, names = (
-        workload.log(2_000_000, IDS),
+        workload.log(10_000_000, IDS),
         workload.config(),
         [f"topslot{os.getpid()}{side}" for side in "ab"],
     )
     _, alone_seconds, _, alone = train(log, config, launcher=on_core(0, TOPSLOT))
-
-    with ThreadPoolExecutor(2) as pool:
-        apart = list(pool.map(lambda core: train(log, config, launcher=on_core(core, TOPSLOT))[3], (0, 1)))
 
     def ip(*words):
         subprocess.run(["ip", *map(str, words)], check=True)
@@ -101,7 +97,6 @@ def ranks():
         [name, f"{epoch_rate(result):,.0f}", f"{took:.0f}", f"{result['metrics']['log_loss']:.5f}"]
         for name, (result, took) in runs.items()
     ]
-    rows.append(["two separate runs at once: the limit", f"{sum(map(epoch_rate, apart)):,.0f}", "", ""])
     show(["", "Rows a second in the epoch", "Whole command, s", "Held-out log loss"], rows)
 
 

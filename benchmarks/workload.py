@@ -12,6 +12,7 @@ CONTEXT = {"user": 0.5, "keyword": 0.1, "country": 50, "device": 3}
 CANDIDATE = {"ad": 0.3, "campaign": 0.08, "advertiser": 0.02, "category": 100, "format": 8, "size": 12}
 """A field's ids: a number, or a share of all ids."""
 NUMBERS = ["match", "speed", "price", "age"]
+WIDE = {"categorical": [f"c{i}" for i in range(26)], "numeric": [f"n{i}" for i in range(10)]}
 _FILE_ROWS = 1_000_000
 
 
@@ -45,13 +46,40 @@ def rows(count, ids=1_000_000, seed=0, start=0):
 
 
 def log(count, ids=1_000_000):
+    return _written(WORK / f"log-{count}-{ids}", count, lambda size, start: rows(size, ids, start=start))
+
+
+def wide_log(count):
+    return _written(WORK / f"wide-{count}", count, lambda size, start: wide_rows(size, start).drop("true_ctr"))
+
+
+def _written(folder, count, rows_from):
     """A folder of Parquet files."""
-    folder = WORK / f"log-{count}-{ids}"
     if not folder.exists():
         folder.mkdir()
         for start in range(0, count, _FILE_ROWS):
-            rows(min(_FILE_ROWS, count - start), ids, start=start).write_parquet(folder / f"{start:010}.parquet")
+            rows_from(min(_FILE_ROWS, count - start), start).write_parquet(folder / f"{start:010}.parquet")
     return folder
+
+
+def wide_rows(count, start=0):
+    """26 categories of 5 to 300,000 ids and 10 numbers, with each row's `true_ctr`: 40 columns with the four parts."""
+    random, columns, logit = np.random.default_rng([40, start]), {}, np.full(count, -2.8)
+    for field, size in enumerate(np.geomspace(5, 300_000, len(WIDE["categorical"])).astype(int)):
+        columns[f"c{field}"] = chosen = (size ** random.random(count) - 0.5).astype(np.int32)
+        logit += np.random.default_rng(field).normal(0, 0.15, size)[chosen]
+    logit += np.random.default_rng(0).normal(0, 0.3, (200, 200))[columns["c5"], columns["c8"]]
+    numbers = random.normal(size=(len(WIDE["numeric"]), count)).round(3)
+    logit += 0.3 * numbers[0] + 0.3 * np.tanh(2 * numbers[1] * numbers[2]) - 0.15 * numbers[3] ** 2
+    true_ctr, position = 1 / (1 + np.exp(-logit)), np.resize([1, 2, 3, 4], count)
+    page = (start + np.arange(count)) // 4
+    return pl.DataFrame(columns | dict(zip(WIDE["numeric"], numbers, strict=True))).with_columns(
+        request=page,
+        time=1_772_000_000 + page // 10,
+        position=position,
+        click=(random.random(count) < true_ctr * np.array([0, 1, 0.6, 0.4, 0.28])[position]).astype(np.int8),
+        true_ctr=true_ctr,
+    )
 
 
 def config(conversions=False, lists=False, narrow=False):
