@@ -44,9 +44,9 @@ def demo() -> None:
 
 
 def _compare_with_truth(auctions: pl.DataFrame) -> None:
-    truth = auctions["true_ctr"]
+    truth = auctions["true_ctr"].to_numpy()
     rows = (
-        [name, (auctions[column] - truth).abs().mean(), auctions[column].sum() / truth.sum()]
+        [name, abs(auctions[column].to_numpy() - truth).mean(), auctions[column].to_numpy().sum() / truth.sum()]
         for name, column in (("the old ranker", "old_pctr"), ("topslot", "pctr"))
     )
     title = f"Against the true top-slot CTR of {len(auctions):,} candidates from after the log's end"
