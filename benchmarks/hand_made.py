@@ -15,7 +15,6 @@ FOR_WABBIT = {
     "numeric": NUMBERS,
     "namespaces": {"t": "title_words", "u": "query_components", "v": "ad_components"},
     "crosses": ["uv"],
-    "rate": 0.05,
 }
 _PRIOR_CLICKS = 5
 

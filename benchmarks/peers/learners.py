@@ -77,7 +77,7 @@ def vowpal_wabbit(train, held, orders, _):
         Workspace(f"-d {folder.name}/rows --quiet --loss_function logistic --link logistic {options}").finish()
 
     crosses = "".join(f" -q {pair}" for pair in orders.get("crosses", ()))
-    run(pl.concat([train, held]), f"-b 22 -l {orders.get('rate', 0.2)} -f {folder.name}/model{crosses}")
+    run(pl.concat([train, held]), f"-b 22 -l 0.2 -f {folder.name}/model{crosses}")
 
     def predict(rows):
         run(rows.with_columns(click=0), f"-t -i {folder.name}/model -p {folder.name}/out")

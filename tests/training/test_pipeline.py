@@ -20,6 +20,7 @@ from topslot.settings import Settings
 from topslot.versions.store import ModelStore
 from topslot_training import evaluate, inspect, predict, train
 from topslot_training.config import load_config
+from topslot_training.data.sizes import Sizes
 from topslot_training.model.click import ClickNetwork
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"], training={"epochs": 1})
@@ -183,6 +184,7 @@ RANK_SCRIPT = """
 import hashlib, os, sys
 from topslot_training import train
 from topslot_training.commands import train as pipeline
+from topslot_training.data.sizes import Sizes
 fit = pipeline.train_model
 def fit_and_tell(*arguments):
     found = fit(*arguments)
@@ -190,7 +192,7 @@ def fit_and_tell(*arguments):
     os.write(1, f"weights {hashlib.sha256(weights).hexdigest()}\\n".encode())
     return found
 pipeline.train_model = fit_and_tell
-train(*sys.argv[1:])
+train(*sys.argv[1:], sizes=Sizes(part=2000, window=5000, replay=3000))
 """
 SPOILED_RANK_SCRIPT = """
 import dataclasses, importlib, sys
@@ -229,7 +231,10 @@ def test_two_ranks_with_uneven_shards_end_alike(saved, tmp_path):
         r"weights (\w+)", subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=120).stdout
     )
     assert first == second and len(ModelStore(tmp_path / "m").versions()) == 1
-    np.testing.assert_allclose(Scorer.load(tmp_path / "m").score(ADS)["pctr"], rate(np.arange(20)), atol=0.06)
+    train(command[-3], command[-2], tmp_path / "alone", sizes=Sizes(part=2000, window=5000, replay=3000))
+    together, alone = (Scorer.load(tmp_path / name).score(ADS)["pctr"] for name in ("m", "alone"))
+    np.testing.assert_allclose(together, rate(np.arange(20)), atol=0.06)
+    np.testing.assert_allclose(together, alone, atol=0.02)
 
 
 @pytest.mark.parametrize("fault", ["held back", "cannot export"])

@@ -113,13 +113,13 @@ def _train_what_helps(
         return replace(click_stage(data, trainer, network, [plain_step(network)], rows, held_out), name=name, **changes)
 
     epochs = max(1, min(_LAYER_EPOCHS, _LAYER_ROWS // rows.count))
-    layers = stage("the layers", epochs=epochs, least_gain=_LAYERS_GAIN)
+    layers = stage("clicks, without embeddings", epochs=epochs, least_gain=_LAYERS_GAIN)
     if data.counters:
         layers = replace(layers, held_out_loss=None, least_gain=0.0)
     yield layers
     add_embeddings(data, network)
     if network.embeddings:
-        embeddings = stage("the embeddings", least_gain=_EMBEDDINGS_GAIN)
+        embeddings = stage("clicks", least_gain=_EMBEDDINGS_GAIN)
         if (yield embeddings).best:
             return list(embeddings.steps)
     network.embeddings = None
