@@ -1,10 +1,13 @@
 """The manual's commands and examples, run as they stand."""
 
 import json
+import os
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
+import sys
 import tomllib
 from contextlib import contextmanager
 from dataclasses import fields
@@ -152,3 +155,33 @@ def test_links_lead_somewhere_and_commands_exist(page):
     for command in commands(page):
         assert build_app().parse_args(command)
     assert page == "README.md" or f"]({page})" in (ROOT / "README.md").read_text()
+
+
+WITH_ADDITIONS = """
+import polars as pl
+from making import SHUFFLED_COLUMNS, shuffled_log
+from topslot.scorer import Scorer
+from topslot_training import train
+log = shuffled_log(2000).with_columns(shelf=pl.format("aisle{}/shelf{}", pl.col("ad") % 5, "ad"))
+config = {"columns": SHUFFLED_COLUMNS, "features": {"paths": ["shelf"]}, "training": {"epochs": 4}}
+scorer = Scorer(train(log, config, "m", method="slot-shift").folder)
+print(*scorer.score({"shelf": ["aisle0/new", "aisle4/new"]})["pctr"])
+"""
+
+
+def test_a_kind_a_backbone_and_a_method_are_added_as_the_manual_says(tmp_path):
+    for package in ("service", "training"):
+        shutil.copytree(ROOT / package, tmp_path / package)
+    for block in blocks("docs/architecture.md", "python"):
+        (tmp_path / block.partition("\n")[0][2:]).write_text(block)
+    for block in blocks("docs/architecture.md", "diff"):
+        name, _, changes = block.partition("\n")
+        file = tmp_path / name[2:]
+        for change in changes.split("@@\n"):
+            before, after = ("\n".join(line[1:] for line in change.splitlines() if line[0] != other) for other in "+-")
+            assert file.read_text().count(before) == 1
+            file.write_text(file.read_text().replace(before, after))
+    paths = {"PYTHONPATH": os.pathsep.join(["service", "training", str(ROOT / "tests")])}
+    printed = subprocess.check_output([sys.executable, "-c", WITH_ADDITIONS], cwd=tmp_path, env=os.environ | paths)
+    low, high = map(float, printed.split())
+    assert low < 0.7 * high

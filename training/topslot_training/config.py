@@ -44,10 +44,14 @@ FilePath = Annotated[InstanceOf[str], PlainSerializer(lambda path: path, return_
 
 
 class Section(Record):
+    """A table of the TOML file. Its values must have their exact types."""
+
     model_config = ConfigDict(strict=True)
 
 
 class Columns(Section):
+    """The log's column for each role."""
+
     click: str = "click"
     position: str | None = None
     request: str | None = None
@@ -66,6 +70,8 @@ class Columns(Section):
 
 
 class Features(Section):
+    """The columns that a model reads, by their kind."""
+
     categorical: list[FeatureName] = []
     numeric: list[FeatureName] = []
     lists: list[FeatureName] = []
@@ -86,12 +92,16 @@ class Features(Section):
 
 
 class Table(Section):
+    """A file that supplies features by key."""
+
     path: FilePath
     key: str
     time: str | None = None
 
 
 class Reading(Section):
+    """How to read files whose spelling cannot be guessed."""
+
     top_position: Literal[0, 1] | None = None
     max_position: int = Field(200, ge=1, le=1000)
     skip_bad_rows: bool = False
@@ -111,16 +121,22 @@ class Reading(Section):
 
 
 class Events(Section):
+    """How events find their rows."""
+
     key: list[str] = []
     time: str | None = None
 
 
 class Network(Section):
+    """The widths of the embeddings and the hidden layers."""
+
     embedding: PositiveInt = 8
     hidden: list[PositiveInt] = Field([64, 32], min_length=1)
 
 
 class Training(Section):
+    """Overrides for what training would otherwise decide by itself."""
+
     epochs: PositiveInt | None = None
     batch_size: PositiveInt | None = None
     adversarial_weight: float | None = Field(None, ge=0, lt=1)
@@ -129,6 +145,8 @@ class Training(Section):
 
 
 class Conversion(Section):
+    """What `pcvr` means, and where its propensities come from."""
+
     window_hours: PositiveFloat | None = None
     propensity_floor: float | None = Field(None, gt=0, le=1)
     random_sample: FilePath | None = None
@@ -136,6 +154,8 @@ class Conversion(Section):
 
 
 class Config(Section):
+    """A whole config, checked. docs/config.md describes each key."""
+
     columns: Columns = Columns()
     features: Features = Features()
     tables: dict[str, Table] = {}

@@ -31,6 +31,7 @@ def diagnose(
     clicks: Sources | None = None,
     conversions: Sources | None = None,
 ) -> dict[str, Any]:
+    """The position curve, the click models, the flip experiment and advice. `segment` overrides the config's."""
     config = load_config(config)
     config = config.changed("columns", segment=segment or config.columns.segment)
     with open_logs(logs, config, events, clicks, conversions) as opened:

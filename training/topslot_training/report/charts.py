@@ -13,6 +13,8 @@ _TICKS = 5
 
 
 class Line(NamedTuple):
+    """One named series of a chart."""
+
     name: str
     points: Sequence[tuple[float, float]]
     band: Sequence[tuple[float, float]] = ()
@@ -79,12 +81,16 @@ class Chart:
 
 
 class Bar(NamedTuple):
+    """One bar, with the text that stands beside it."""
+
     name: str
     length: float
     text: str
 
 
 class Bars(NamedTuple):
+    """A chart of horizontal bars."""
+
     title: str
     bars: list[Bar]
 

@@ -13,6 +13,8 @@ Tone = Literal["good", "bad", "open"]
 
 
 class Table(NamedTuple):
+    """Cells that are already text."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -37,6 +39,8 @@ class Figure(NamedTuple):
 
 
 class Section(NamedTuple):
+    """A heading of a report, and what stands under it."""
+
     title: str
     blocks: list[Block]
     in_terminal: bool = True

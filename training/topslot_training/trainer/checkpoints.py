@@ -19,6 +19,8 @@ _WORK_PER_SAVE = 20
 
 
 class Checkpoints:
+    """Saves and restores one run's stages, in a hidden folder among the versions."""
+
     def __init__(self, models: Path, run: str, seconds: float, group: ProcessGroup) -> None:
         """`run` identifies the log, the config and the options."""
         self._folder, self._seconds, self._group = models / (_PREFIX + run), seconds, group

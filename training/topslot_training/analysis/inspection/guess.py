@@ -14,6 +14,8 @@ _KEYS = {"categorical": "categorical", "numeric": "numeric", "list": "lists", "t
 
 @dataclass
 class Guess:
+    """What each column is taken for, so far."""
+
     parts: dict[str, str] = field(default_factory=dict)
     kinds: dict[str, str] = field(default_factory=dict)
     context: list[str] = field(default_factory=list)

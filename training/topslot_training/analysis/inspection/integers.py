@@ -20,6 +20,8 @@ _THIN_TAIL = 0.03  # an amount has less than this share of its rows in one of th
 
 
 class Verdict(NamedTuple):
+    """Whether a column's whole numbers are ids or amounts, and whether the evidence is clear."""
+
     are_ids: bool
     sure: bool
 

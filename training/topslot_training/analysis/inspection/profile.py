@@ -21,6 +21,8 @@ _EXAMPLES = 3
 
 @dataclass
 class Profile:
+    """A summary of one column's raw values, which grows batch by batch."""
+
     name: str
     rows: int = 0
     gaps: int = 0

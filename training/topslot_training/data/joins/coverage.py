@@ -24,6 +24,8 @@ _MOST_EDGES = 1 << 17  # beyond this many clicks, only each minute's first and l
 
 @dataclass(frozen=True)
 class Coverage:
+    """The stretches of time for which the click events are missing."""
+
     gaps: tuple[Span, ...] = ()
     """Open intervals."""
 

@@ -40,6 +40,8 @@ _ANY_TIME = [f"(event_)?{WHEN}", f".*_{WHEN}"]
 
 @dataclass(frozen=True)
 class EventFile:
+    """A file of events, and the kind that it holds."""
+
     file: LogFile
     kind: Kind | None
     """None if its `event` column says."""

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import polars as pl
 
 KEY_COLUMN = "event:key"
+"""Holds a joined row's 64-bit key, which never changes between runs or releases."""
 
 Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class JoinFacts:
+    """What a join kept, left out and could not match."""
+
     rows: int
     """The rows that were kept."""
     left_out: dict[str, int]
@@ -28,8 +31,6 @@ class JoinFacts:
     conversion_span: Span | None
     unmatched_conversions: pl.DataFrame
     """The `key`, `time` and `value` of each conversion that belongs to no kept row. The last two may be null."""
-    key_column: str = KEY_COLUMN
-    """The column of the joined rows that holds the same 64-bit key, which never changes between runs or releases."""
 
     def summary(self) -> dict[str, int]:
         """Each count that is not zero, under the words that follow it in a message."""

@@ -14,6 +14,8 @@ _REUSED_SHARE = 0.01  # when more keys than this come back at later times, a key
 
 
 class Fate(IntEnum):
+    """Whether a row is kept, or why it is left out."""
+
     KEPT = 0
     NO_KEY = 1
     REPEATED = 2
@@ -25,6 +27,8 @@ class Fate(IntEnum):
 
 @dataclass(frozen=True)
 class Rules:
+    """What the rows and the events of a join are."""
+
     decisions: bool
     """Of the records that share a request id, only the first counts."""
     impressions: bool
@@ -35,6 +39,8 @@ class Rules:
 
 @dataclass(frozen=True)
 class Matched:
+    """One partition's rows and events, each marked with what became of it."""
+
     rows: pl.DataFrame
     """With `fate`, `click`, `conversion`, `conversion_time`, `value` and what impression events add."""
     clicks: pl.DataFrame

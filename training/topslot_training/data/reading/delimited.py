@@ -17,6 +17,8 @@ _DECIMAL_COMMA = rf'(^|[;\t|])[" ]*{_NUMBER}[" ]*([;\t|]|$)'
 
 
 class DelimitedFile(LogFile):
+    """A CSV or TSV file, whose cells are all read as text."""
+
     untyped = numbers_as_text = True
 
     @cached_property

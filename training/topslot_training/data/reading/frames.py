@@ -26,6 +26,8 @@ def is_small(path: str) -> bool:
 
 
 class FrameFile(LogFile):
+    """A Parquet file or a frame in memory, whose columns have types."""
+
     def __init__(self, path: str, reading: Reading, frame: pl.LazyFrame, streamed: bool) -> None:
         super().__init__(path, reading)
         self._frame, self._streamed = frame, streamed

@@ -18,6 +18,8 @@ _VALUE = re.compile(r"[-+]?\d[-+\d.,:TZe ]*|(?i:true|false)")
 
 @dataclass(frozen=True)
 class Header:
+    """A delimited file's separator and column names."""
+
     separator: str
     names: list[str]
     line: str | None

@@ -22,6 +22,8 @@ Schema = dict[str, pl.DataType]
 
 
 class JsonLinesFile(LogFile):
+    """A file with one JSON object on each line."""
+
     numbers_as_text = True
 
     @cached_property

@@ -23,6 +23,8 @@ class UnfinishedRecordError(Exception):
 
 
 class Record(NamedTuple):
+    """One row of a delimited file, which may span several lines."""
+
     text: str
     """Well-formed, for a CSV parser."""
     lines: int
