@@ -12,7 +12,7 @@ import polars as pl
 
 from topslot_training.methods.click.adversary import adversarial_steps
 from topslot_training.methods.click.effects import fit_effects, serve_wide
-from topslot_training.methods.click.fit import ClickFit, add_embeddings, click_stage, new_network, plain_step
+from topslot_training.methods.click.fit import Adversary, ClickFit, add_embeddings, click_stage, new_network, plain_step
 from topslot_training.methods.click.weight import choose_weight, stated_weight
 from topslot_training.methods.prepared import Prepared, examination_table
 from topslot_training.model.bypass import FreeBypass, HeldBypass
@@ -75,6 +75,9 @@ def adversarial(data: Prepared, trainer: Trainer) -> Plan[ClickFit]:
     fit = ClickFit(network, steps, held_out, wide, randomized if wide else randomized.clear(), stated)
     if stated:
         return fit
+    if not steps:
+        reason = "the wide model is served alone, so there are no layers to hide position from"
+        return replace(fit, adversary=Adversary(adversarial_weight=0.0, weight_chosen_by=reason))
     adversary = yield from choose_weight(data, trainer, network, collected.latest(), held_out, randomized)
     if weight := adversary.adversarial_weight:
         steps = adversarial_steps(data, network, weight)
