@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from topslot.errors import ConfigError
+from topslot.errors import ConfigError, VersionError
 from topslot.scorer import Scorer
 from topslot.versions.manifest import Manifest, write_manifest
 from topslot.versions.store import ModelStore
@@ -100,7 +100,7 @@ def train(
             if intake.clicks is None
             else OutcomeRows(conversion_method or default_method(data.config), intake.clicks, intake.until)
         )
-        model = train_model(data, trainer, method, outcomes, intake.hourly)
+        model = train_model(data, trainer, method, outcomes, intake.totals)
         recent = intake.log.tail(intake.log.sizes.replay // 2)
 
         def conclude() -> Trained:
@@ -112,11 +112,15 @@ def train(
 
 
 def _decide(store: ModelStore, manifest: Manifest, verdict: Verdict, promote: bool) -> Trained:
-    takes_over = verdict.verdict == "pass" or (verdict.verdict == "cannot tell" and store.current() is None)
-    if promote and takes_over:
-        store.promote(manifest.version)
-    objection = None if takes_over else "; ".join(verdict.reasons)
-    return Trained(store.root / manifest.version, manifest, promote and takes_over, objection)
+    """Only a pass replaces a current version, and only the one that it was judged against."""
+    fit = verdict.verdict == "pass" or (verdict.verdict == "cannot tell" and store.current() is None)
+    objection = None if fit else "; ".join(verdict.reasons)
+    if promote and fit:
+        try:
+            store.promote(manifest.version, replacing=verdict.against)
+        except VersionError as error:
+            objection = str(error)
+    return Trained(store.root / manifest.version, manifest, promote and not objection, objection)
 
 
 def _release(
@@ -136,7 +140,7 @@ def _release(
     probe = probe_columns(intake.log, model.data.schema.features, intake.common_values)
     with store.draft() as (version, folder):
         manifest = write_version(folder, version, model, record, metrics_of(model), probe)
-        found = judge(Scorer(folder), intake.log, model.held_out, recent, intake.history, current, intake.findings)
+        found = judge(Scorer(folder), model, recent, current, intake.findings)
         judged = {"gate": found.verdict.model_dump(mode="json"), "importance": found.importance, "slices": found.slices}
         manifest = manifest.model_copy(update={"training": manifest.training | judged})
         write_manifest(folder, manifest)

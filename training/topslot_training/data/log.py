@@ -86,8 +86,10 @@ class Log:
         return Log.of(self.source, stored, self.group, self.sizes, self.rows + len(earlier))
 
     def reweighted(self, reweigh: Callable[[pl.DataFrame], pl.DataFrame]) -> "Log":
-        """With `reweigh` applied to its rows whenever they are read."""
-        return Log.of(self.source, replace(self.stored, reweigh=reweigh), self.group, self.sizes, self.rows)
+        """With `reweigh` applied to its rows whenever they are read, after any that it has already."""
+        first = self.stored.reweigh or (lambda rows: rows)
+        stored = replace(self.stored, reweigh=lambda rows: reweigh(first(rows)))
+        return Log.of(self.source, stored, self.group, self.sizes, self.rows)
 
     @property
     def config(self) -> Config:

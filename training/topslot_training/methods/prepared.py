@@ -43,7 +43,7 @@ class Prepared:
     """With this log."""
     evidence_before_replay: Evidence
     earlier: WarmStartState | None
-    """What is known from rows before this log's, in a warm start that no longer has them all."""
+    """What is known from rows before this log's, in a warm start that goes on from it."""
     outcome_prior: OutcomePrior | None
 
     @property
@@ -129,7 +129,7 @@ def measure_curve(log: Log, searched: tuple[Schema, Sample] | None = None, befor
 
 def prepare(log: Log, history: History, earlier: WarmStartState | None = None) -> Prepared:
     """In a warm start the log has the replayed rows too, and `history` counts them once."""
-    earlier = None if earlier is None or earlier.has_every_row else earlier
+    earlier = None if earlier is None or earlier.is_outgrown_by(history) else earlier
     before = earlier.evidence if earlier else Evidence()
     searched = None if earlier else search_sample(log)
     curve, own = measure_curve(log, searched, before)

@@ -9,6 +9,8 @@ from topslot_training.data.encoding import Encoding
 from topslot_training.stats.curve.evidence import Evidence
 from topslot_training.stats.effects.posterior import Posterior, Structure, moved_rows
 
+_GROWTH_FOR_A_NEW_SEARCH = 3  # a search on more rows finds more, but shakes every score, so it must be worth that
+
 
 @dataclass(frozen=True)
 class History:
@@ -22,6 +24,16 @@ class History:
     def __add__(self, later: "History") -> "History":
         span = (self.span[0], later.span[1]) if self.span and later.span else later.span
         return History(self.rows + later.rows, self.views + later.views, self.clicks + later.clicks, span)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What the next run's rows are checked against."""
+
+    hourly: pl.DataFrame
+    """By hour and position."""
+    ads: pl.DataFrame
+    """By ad and period, for telling bursts from ads that are good."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +59,7 @@ class WarmStartState:
     """Those latest rows, as `Log` gave them."""
     clicks: pl.DataFrame
     """A sample of the clicked rows that reaches further back, for the outcomes."""
-    hourly: pl.DataFrame
-    """Totals by hour and position, which the next run's rows are checked against."""
+    totals: Totals
     encoding: Encoding
     evidence: Evidence
     """About the curve, from the rows before the replay."""
@@ -60,9 +71,14 @@ class WarmStartState:
     """By the names that `model.stored` gives."""
     randomized: Floats
     """What calibration needs of the randomised rows before the replay."""
+    searched_rows: int
+    """How long the history was when the structure was searched for, and the network trained from its start."""
     outcome_prior: OutcomePrior | None = None
 
-    @property
-    def has_every_row(self) -> bool:
-        """Then the best warm start is to train afresh on them and the new ones."""
-        return len(self.replay) == self.history.rows
+    def is_outgrown_by(self, history: History) -> bool:
+        """Whether a warm start had better train afresh, on the replayed rows and the new ones. That needs every row.
+
+        Without a wide model it always had, since embeddings learn a new id slowly.
+        """
+        grown = history.rows >= _GROWTH_FOR_A_NEW_SEARCH * self.searched_rows
+        return len(self.replay) == self.history.rows and (grown or self.posterior is None)

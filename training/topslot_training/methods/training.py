@@ -16,7 +16,7 @@ from topslot_training.methods.conversion.outcomes import OutcomeData
 from topslot_training.methods.conversion.scorecard import OutcomeCard
 from topslot_training.methods.conversion.table import CONVERSION_METHODS
 from topslot_training.methods.prepared import Prepared
-from topslot_training.methods.state import WarmStartState
+from topslot_training.methods.state import Totals, WarmStartState
 from topslot_training.model.outcome import Outcomes, Servable
 from topslot_training.model.stored import stored_arrays
 from topslot_training.trainer.checkpoints import Checkpoints
@@ -87,10 +87,8 @@ def new_trainer(data: Prepared, seed: int, device: torch.device, checkpoints: Ch
     )
 
 
-def train_model(
-    data: Prepared, trainer: Trainer, method: str, wanted: OutcomeRows | None, hourly: pl.DataFrame
-) -> Model:
-    """`hourly` goes into the state, for the next run's checks."""
+def train_model(data: Prepared, trainer: Trainer, method: str, wanted: OutcomeRows | None, totals: Totals) -> Model:
+    """`totals` go into the state, for the next run's checks."""
     log = data.log
     fit, unseen = fit_clicks(data, trainer, method)
     held_out = log.part(log.part_count).with_columns(unseen=unseen.served, uncalibrated=unseen.uncalibrated)
@@ -114,7 +112,7 @@ def train_model(
         history=data.history,
         replay=replay,
         clicks=clicks,
-        hourly=hourly,
+        totals=totals,
         encoding=data.encoding,
         evidence=data.evidence_before_replay,
         structure=data.structure,
@@ -122,6 +120,7 @@ def train_model(
         posterior=fit.wide.before_replay if fit.wide else None,
         network=stored_arrays(finished.network),
         randomized=finished.randomized,
+        searched_rows=data.earlier.searched_rows if data.earlier else data.history.rows,
         outcome_prior=data.outcome_prior,
     )
     servable = Servable(finished.network, towers)

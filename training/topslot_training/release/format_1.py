@@ -24,7 +24,7 @@ from topslot_training.data.log import Log
 from topslot_training.data.scoring import config_of, score_rows
 from topslot_training.methods.discovery import fresh_window, plain_structure
 from topslot_training.methods.examples import ids_and_numbers
-from topslot_training.methods.state import OutcomePrior, WarmStartState
+from topslot_training.methods.state import OutcomePrior, Totals, WarmStartState
 from topslot_training.model.sides import Side, sides_of
 from topslot_training.model.stored import EMBEDDING_SQUARES, EMBEDDINGS
 from topslot_training.release.current import Current
@@ -61,7 +61,7 @@ def migrate_state(current: Current, log: Log) -> WarmStartState:
         history=current.history,
         replay=pl.DataFrame(),
         clicks=_labelled_clicks(current, rows, scores),
-        hourly=pl.DataFrame(),
+        totals=Totals(pl.DataFrame(), pl.DataFrame()),
         encoding=encoding,
         evidence=Evidence({(cast(Source, kind), name): Wins(w, float(w.sum())) for (kind, name), w in wins.items()}),
         structure=structure,
@@ -71,6 +71,7 @@ def migrate_state(current: Current, log: Log) -> WarmStartState:
             old, schema, config_of(current.scorer).network.embedding, manifest.training.get("wide_prior")
         ).arrays(),
         randomized=_labelled_randomized(current, old, numbers, scores["pctr"]),
+        searched_rows=current.history.rows,
         outcome_prior=outcome_prior,
     )
 

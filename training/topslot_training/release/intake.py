@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from topslot.types import Floats
 from topslot_training.data.joins.opening import OpenedLog
 from topslot_training.data.leaks import refuse_leaks
 from topslot_training.data.loading import read_log
@@ -14,18 +15,20 @@ from topslot_training.data.other_version import OtherVersion
 from topslot_training.data.rows import Carried
 from topslot_training.data.sizes import Sizes
 from topslot_training.methods.conversion.clicks import collect_clicks, late_conversions
+from topslot_training.methods.conversion.gaps import find_gaps
 from topslot_training.methods.conversion.outcomes import require_outcomes
 from topslot_training.methods.prepared import rough_examination
-from topslot_training.methods.state import History, WarmStartState
+from topslot_training.methods.state import History, Totals, WarmStartState
 from topslot_training.release.current import Current
-from topslot_training.release.gate.data_checks import check_data
+from topslot_training.release.gate.data_checks import check_join, check_orders, check_rows
 from topslot_training.release.probe import common_values, spellings
 from topslot_training.release.warm_start import earlier_state, learned_rows
 from topslot_training.runtime.process_group import ALONE, ProcessGroup
 from topslot_training.runtime.progress import say
-from topslot_training.stats.bursts import Bursts, find_bursts
-from topslot_training.stats.checks import Finding
+from topslot_training.stats.bursts import AdCounts, Bursts, find_bursts
+from topslot_training.stats.checks import MOST_EXAMPLES, Finding
 from topslot_training.stats.checks.rates import KEPT_HOURS, hourly_totals
+from topslot_training.stats.checks.scan import HOUR, hours_in_words
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Intake:
     """For the outcome towers, if the log has outcomes."""
     until: float | None
     """Up to when conversions are known."""
-    hourly: pl.DataFrame
+    totals: Totals
     findings: list[Finding]
     common_values: dict[str, Counter[str]]
 
@@ -62,25 +65,23 @@ def take_in(
     require_clicks(log)
     refuse_leaks(new)
     say(f"{new.rows:,} rows, {new.clicks.sum():,.0f} clicks, {len(new.views)} positions")
-    if bursts := _bursts(log):
-        log = log.reweighted(bursts.discount)
-    own = (rows.filter(~pl.col("replayed")) for rows in log.batches())
-    hourly, common = hourly_totals(own, late.until, group), common_values(new)
-    latest = log.tail(2 * log.sizes.replay).filter(~pl.col("replayed"))
-    findings = check_data(new, latest, hourly, current, opened.join, bursts, spellings(common))
+    history = History(new.rows, float(new.views.sum()), float(new.clicks.sum()), new.span)
+    history = earlier.history + history if earlier else history
+    ads = _ad_counts(new, history, earlier, rough_examination(log))
+    log, clicks, findings = _mended(log, find_bursts(ads, new.span[0]) if ads and new.span else None, earlier)
+    hourly = hourly_totals((rows.filter(~pl.col("replayed")) for rows in log.batches()), late.until, group)
+    common = common_values(new)
+    findings += check_join(opened.join, hourly, current) + check_rows(log, hourly, current, spellings(common))
+    findings += check_orders(clicks, late.until, current)
     for finding in findings:
         say(f"{finding.count:,} {finding.what}: {'; '.join(finding.examples)}")
-    clicks = collect_clicks(log, earlier.clicks if earlier else None) if log.config.outcome else None
     if clicks is not None:
         require_outcomes(clicks, log.config)
-    history = History(new.rows, float(new.views.sum()), float(new.clicks.sum()), new.span)
-    if earlier:
-        history, hourly = (
-            earlier.history + history,
-            pl.concat([earlier.hourly, hourly]) if len(earlier.hourly) else hourly,
-        )
-    hourly = hourly.filter(pl.col("hour") > pl.col("hour").max() - KEPT_HOURS)
-    return Intake(new, log, history, earlier, clicks, late.until, hourly, findings, common)
+    hourly = pl.concat([earlier.totals.hourly, hourly]) if earlier and len(earlier.totals.hourly) else hourly
+    totals = Totals(
+        hourly.filter(pl.col("hour") > pl.col("hour").max() - KEPT_HOURS), ads.kept() if ads else pl.DataFrame()
+    )
+    return Intake(new, log, history, earlier, clicks, late.until, totals, findings, common)
 
 
 def _read(
@@ -102,9 +103,30 @@ def _read(
     return read_log(files, config, group, carried=carried, sizes=sizes)
 
 
-def _bursts(log: Log) -> Bursts | None:
-    if not (log.span and log.config.columns.ad):
+def _mended(
+    log: Log, bursts: Bursts | None, earlier: WarmStartState | None
+) -> tuple[Log, pl.DataFrame | None, list[Finding]]:
+    """The log and its clicks, with bursts discounted and without what missing days of orders would teach."""
+    findings = []
+    if bursts:
+        log, extra = log.reweighted(bursts.discount), bursts.extra_clicks()
+        examples = [f"{clicks:,.0f} more than expected in one period" for clicks in extra.head(MOST_EXAMPLES)]
+        what = "clicks came in bursts on single ads, and were discounted"
+        findings.append(Finding(what=what, count=round(extra.sum()), examples=examples))
+    if not log.config.outcome:
+        return log, None, findings
+    clicks = collect_clicks(log, earlier.clicks if earlier else None)
+    if (gaps := find_gaps(clicks)).spans:
+        log, clicks = log.reweighted(gaps.censor), gaps.censor(clicks)
+        examples = [hours_in_words(start / HOUR, end / HOUR) for start, end in gaps.spans[:MOST_EXAMPLES]]
+        what = "stretch(es) of time lack their conversions, so earlier clicks count as seen only until then"
+        findings.append(Finding(what=what, count=len(gaps.spans), examples=examples))
+    return log, clicks, findings
+
+
+def _ad_counts(new: Log, history: History, earlier: WarmStartState | None, examination: Floats) -> AdCounts | None:
+    if not (new.span and history.span and new.config.columns.ad):
         return None
-    columns = [name for name in ("ad", "query", "time", "position", "weight", "label") if name in log.sample]
-    batches = (log.stored.read(index, columns) for index in log.stored.indexes)
-    return find_bursts(batches, log.span, rough_examination(log), log.group)
+    columns = [name for name in ("ad", "query", "time", "position", "weight", "label") if name in new.sample]
+    batches = (new.stored.read(index, columns) for index in new.stored.indexes)
+    return AdCounts.of(batches, earlier.totals.ads if earlier else pl.DataFrame(), history.span, examination, new.group)

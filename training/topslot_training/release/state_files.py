@@ -11,14 +11,14 @@ from topslot.curve import Source
 from topslot.features.encoder import Encoder
 from topslot.types import Arrays, Record
 from topslot_training.data.encoding import Encoding
-from topslot_training.methods.state import History, OutcomePrior, WarmStartState
+from topslot_training.methods.state import History, OutcomePrior, Totals, WarmStartState
 from topslot_training.stats.curve.evidence import Evidence
 from topslot_training.stats.curve.wins import Wins
 from topslot_training.stats.effects.content import ContentBasis
 from topslot_training.stats.effects.posterior import Posterior, Structure
 
 ARRAYS, HEADER = "training.safetensors", "training.json"
-REPLAY, CLICKS, HOURLY = "replay.parquet", "clicks.parquet", "hourly.parquet"
+REPLAY, CLICKS, HOURLY, ADS = "replay.parquet", "clicks.parquet", "hourly.parquet", "ad-counts.parquet"
 _ENCODING = ("keys", "fields", "counts", "recent")
 _POSTERIOR = ("mean", "certainty", "drift", "drift_certainty", "first_seen", "content", "content_certainty", "span")
 _BASIS = ("bent", "knots", "mean", "rotation", "products")
@@ -29,6 +29,7 @@ class _Header(Record):
     """All of the state that is no array."""
 
     history: History
+    searched_rows: int
     counters: list[str]
     fields: list[str]
     content_groups: list[str]
@@ -44,6 +45,7 @@ def save_state(folder: Path, state: WarmStartState) -> None:
     structure, encoding, prior, basis = state.structure, state.encoding, state.outcome_prior, state.structure.content
     header = _Header(
         history=state.history,
+        searched_rows=state.searched_rows,
         counters=state.counters,
         fields=structure.fields,
         content_groups=basis.groups,
@@ -71,7 +73,8 @@ def save_state(folder: Path, state: WarmStartState) -> None:
     }
     (folder / ARRAYS).write_bytes(safetensors.numpy.save(arrays))
     (folder / HEADER).write_text(header.model_dump_json(indent=1), "utf-8")
-    for name, rows in {REPLAY: state.replay, CLICKS: state.clicks, HOURLY: state.hourly}.items():
+    frames = {REPLAY: state.replay, CLICKS: state.clicks, HOURLY: state.totals.hourly, ADS: state.totals.ads}
+    for name, rows in frames.items():
         with (folder / name).open("wb") as file:
             rows.write_parquet(file, statistics=False, compression_level=1)
 
@@ -92,15 +95,16 @@ def load_state(folder: Path, encoder: Encoder) -> WarmStartState:
         (source, segment): Wins(arrays[f"wins/{i}"], variance)
         for i, (source, segment, variance) in enumerate(header.wins)
     }
-    replay, clicks, hourly = (pl.read_parquet(folder / name, glob=False) for name in (REPLAY, CLICKS, HOURLY))
+    replay, clicks, hourly, ads = (pl.read_parquet(folder / name, glob=False) for name in (REPLAY, CLICKS, HOURLY, ADS))
     return WarmStartState(
         history=header.history,
         replay=replay,
         clicks=clicks,
-        hourly=hourly,
+        totals=Totals(hourly, ads),
         encoding=encoding,
         evidence=Evidence(wins),
         structure=Structure(header.fields, encoding.fallbacks, basis, header.variances, header.half_lives, header.aged),
+        searched_rows=header.searched_rows,
         counters=header.counters,
         posterior=Posterior(*map(section("posterior").__getitem__, _POSTERIOR)) if section("posterior") else None,
         network=section("network"),

@@ -36,7 +36,7 @@ class LateConversions:
             news[name].cast(rows[name].dtype).zip_with(converts, rows[name]) for name in known.columns if name in rows
         ]
         if "observed_until" in rows:
-            still_open = news["outcome"].is_null() & (not self.complete)
+            still_open = (news["outcome"].is_null() & (not self.complete)) | rows["event_key"].is_null()
             changed.append(rows["observed_until"].set(~still_open, None))
         return rows.with_columns(changed)
 

@@ -9,11 +9,12 @@ from topslot.versions.manifest import Manifest
 from topslot_training.data.other_version import AGAINST, AGAINST_PCTR
 from topslot_training.methods.state import History
 from topslot_training.release.current import Current
-from topslot_training.release.gate.sanity import FEWEST_EVENTS, levelled, loss_difference
+from topslot_training.release.gate.sanity import FEWEST_EVENTS, LossGap, levelled, loss_gap
 from topslot_training.release.gate.verdict import Case
 
 _WORSE = 0.003  # in log loss. A quarter more error against the truth is about this much, on a typical log.
 _WORSE_IN_SAMPLE = 0.02  # on rows that both have learned, the one that fits noise more closely looks better
+_PCVR_WORSE = 0.015  # the same for conversions, whose error is a larger share of their log loss
 _LEAST_DATA = 0.55  # of the current version's clicks. Error grows by about a quarter as the clicks halve.
 _STALE_SECONDS = 6 * 3600
 _LEVEL_JUMP = 1.3
@@ -21,39 +22,29 @@ _PCVR_FALL, _PCVR_RISE = 0.55, 3.5
 _CURVE_JUMP = 0.22  # in log examination, beyond both curves' own uncertainty
 _AD_JUMP = np.log(3.5)  # in one ad's odds, against all ads' change
 _MANY_ADS_JUMP, _MANY = np.log(2), 0.25
-_LASTING_SECONDS = (
-    18 * 3600
-)  # half of an ad's clicks must be this much older than its last for a rise to count as proven
+_LASTING_SECONDS = 18 * 3600  # a rise counts as proven once half of the ad's clicks are this much older than its last
+_LASTING_SHARE = 0.35  # or this share of the rows' span, where they cover less
 
 
 def compare_losses(case: Case, rows: pl.DataFrame, current: Current, history: History) -> None:
     """`rows` are held out. `fair` marks those that the current version has not learned either."""
-    rows, fair, proven = (
-        rows.filter(pl.col(AGAINST).is_not_nan()),
-        rows.filter("fair", pl.col(AGAINST).is_not_nan()),
-        False,
-    )
+    rows = rows.filter(pl.col(AGAINST).is_not_nan())
+    fair, proven = rows.filter("fair"), False
     if (fair["label"] > 0).sum() >= FEWEST_EVENTS:
-        mine, theirs = (levelled(fair, fair[name].to_numpy()) for name in ("unseen", AGAINST))
-        case.log_loss_difference, worse = loss_difference(fair, mine, theirs)
-        proven = (case.log_loss_difference["high"] or np.inf) < _WORSE * (current.manifest.metrics.get("log_loss") or 0)
-        said = f"on {len(fair):,} rows that neither had learned"
-        if worse > _WORSE:
-            case.failures.append(
-                f"it is clearly worse than the current version {said}: its log loss is {worse:.1%} higher"
-            )
+        served, uncalibrated = (_gap_to_current(fair, name) for name in ("unseen", "uncalibrated"))
+        case.log_loss_difference = served.difference
+        proven = (served.difference["high"] or np.inf) < _WORSE * served.theirs
+        said = f"clearly worse than the current version on {len(fair):,} rows that neither had learned"
+        if served.clearly_above(_WORSE) and uncalibrated.clearly_above(_WORSE):  # calibration is not for ranked rows
+            case.failures.append(f"it is {said}: its log loss is {served.share:.1%} higher")
         else:
-            case.evidence.append(f"it is not clearly worse than the current version {said}")
+            case.evidence.append(f"it is not {said}")
     else:
-        case.evidence.append(
-            "too few clicks are new to both versions, so they were compared on rows that they have learned"
-        )
-    if (rows["label"] > 0).sum() >= FEWEST_EVENTS:
-        mine, theirs = (levelled(rows, rows[name].to_numpy()) for name in ("position_pctr", AGAINST))
-        if (worse := loss_difference(rows, mine, theirs)[1]) > _WORSE_IN_SAMPLE and not case.failures:
-            case.failures.append(
-                f"it is clearly worse than the current version on the newest rows: its log loss is {worse:.1%} higher"
-            )
+        case.evidence.append("too few clicks are new to both versions, so they were compared on learned rows")
+    enough = (rows["label"] > 0).sum() >= FEWEST_EVENTS and not case.failures
+    if enough and (gap := _gap_to_current(rows, "position_pctr")).clearly_above(_WORSE_IN_SAMPLE):
+        said = "it is clearly worse than the current version on the newest rows"
+        case.failures.append(f"{said}: its log loss is {gap.share:.1%} higher")
     if history.clicks < _LEAST_DATA * current.history.clicks and not proven:
         case.doubts.append(
             f"it learned from {history.clicks:,.0f} clicks and the current version from {current.history.clicks:,.0f}, "
@@ -61,6 +52,10 @@ def compare_losses(case: Case, rows: pl.DataFrame, current: Current, history: Hi
         )
     if history.span and current.history.span and (behind := current.history.span[1] - history.span[1]) > _STALE_SECONDS:
         case.doubts.append(f"its rows end {behind / 86400:.1f} days before the current version's")
+
+
+def _gap_to_current(rows: pl.DataFrame, column: str) -> LossGap:
+    return loss_gap(rows, levelled(rows, rows[column].to_numpy()), levelled(rows, rows[AGAINST].to_numpy()))
 
 
 def compare_levels(case: Case, rows: pl.DataFrame, mine: Manifest, theirs: Manifest, uncalibrated: float) -> None:
@@ -109,9 +104,9 @@ def compare_conversions(case: Case, rows: pl.DataFrame) -> None:
     if (clicks["outcome"] > 0).sum() < FEWEST_EVENTS:
         return
     mine, theirs = (_levelled_outcomes(clicks, name) for name in ("unseen_pcvr", f"{AGAINST}_pcvr"))
-    if (worse := loss_difference(clicks, mine, theirs, "outcome")[1]) > 5 * _WORSE:
+    if (gap := loss_gap(clicks, mine, theirs, "outcome")).clearly_above(_PCVR_WORSE):
         case.failures.append(
-            f"its pcvr is clearly worse than the current version's: its log loss is {worse:.1%} higher"
+            f"its pcvr is clearly worse than the current version's: its log loss is {gap.share:.1%} higher"
         )
     else:
         case.evidence.append(f"its pcvr is not clearly worse on {len(clicks):,} clicks that neither had learned")
@@ -137,10 +132,9 @@ def compare_ads(case: Case, rows: pl.DataFrame, unit: str | None) -> None:
             lasted=clicked.max() - clicked.median(),
         )
     )
+    lasting = min(_LASTING_SECONDS, _LASTING_SHARE * np.ptp(rows["time"].to_numpy())) if "time" in rows else 0
     top = ads[AGAINST_PCTR].to_numpy().max()
-    leaps = ads.filter(
-        pl.col("move") > _AD_JUMP, pl.col("pctr") > top, pl.col("lasted").fill_null(0) < _LASTING_SECONDS
-    )
+    leaps = ads.filter(pl.col("move") > _AD_JUMP, pl.col("pctr") > top, pl.col("lasted").fill_null(0) <= lasting)
     known = ads.filter(~pl.col("new"))
     share = float(known.filter(pl.col("move").abs() > _MANY_ADS_JUMP)["rows"].sum()) / max(
         float(known["rows"].sum()), 1

@@ -1,92 +1,109 @@
 """Runs the checks on a log's rows, against what the current version stored or else the log's own earlier rows."""
 
 import time
-from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
+from topslot.features.schema import Feature
 from topslot_training.data.joins.facts import JoinFacts
 from topslot_training.data.log import Log
 from topslot_training.data.parsed import TYPES, feature_column
 from topslot_training.release.current import Current
-from topslot_training.stats.bursts import Bursts
 from topslot_training.stats.checks import MOST_EXAMPLES, Finding
-from topslot_training.stats.checks.rates import HOUR, check_clicks, check_conversions, check_pauses
+from topslot_training.stats.checks.conversions import check_arrivals, check_conversions
+from topslot_training.stats.checks.rates import check_clicks, check_pauses, click_level, clustering
+from topslot_training.stats.checks.scan import HOUR
 from topslot_training.stats.checks.shape import check_shape
-from topslot_training.stats.checks.slices import check_slices
+from topslot_training.stats.checks.slices import Spellings, check_conversion_slices, check_slices
 
 _DAY = 86400
 _UNMATCHED_CLICKS = 0.05  # pctr comes out too low by this share, which is about what the level is known to
 _LEAP_DAYS = 30
 
 
-def check_data(
-    log: Log,
-    rows: pl.DataFrame,
-    hourly: pl.DataFrame,
-    current: Current | None,
-    join: JoinFacts | None,
-    bursts: Bursts | None,
-    spelled: Mapping[str, Mapping[int, str]],
-) -> list[Finding]:
-    """`rows` are the log's latest, `hourly` its `hourly_totals`, and `spelled` the text of its common ids."""
-    findings = [*_unmatched(join), *_bursts(bursts), *_leap(hourly, current), *check_pauses(hourly)]
-    own_end = log.span[1] - min(_DAY, (log.span[1] - log.span[0]) / 3) if log.span else None
-    known_until = current.manifest.fitted_until if current and current.manifest.fitted_until else own_end
-    if current:
-        reference, checked = current.hourly, hourly
-    else:
-        earlier = pl.col("hour") < (own_end or 0) // HOUR
-        reference, checked = hourly.filter(earlier), hourly.filter(~earlier)
+def check_rows(log: Log, hourly: pl.DataFrame, current: Current | None, spelled: Spellings) -> list[Finding]:
+    """`hourly` has the `hourly_totals` of the log's own rows. Every rank must call this, since it gathers rows."""
+    since = log.group.all_reduce(np.array([_new_since(log, current) if log.group.leads else 0.0]))[0]
+    new, own_earlier = _split(log, hourly, since)
+    stored = current.replay if current and len(current.replay) else own_earlier
+    reference, checked = (
+        (current.hourly, hourly)
+        if current
+        else (hourly.filter(pl.col("hour") < since // HOUR), hourly.filter(pl.col("hour") >= since // HOUR))
+    )
+    findings, converts = [*_leap(hourly, current), *check_pauses(hourly)], bool(log.config.columns.conversion)
     if reference["clicks"].sum() and len(checked):
-        findings += check_clicks(checked, reference)
-        if current and log.config.columns.conversion:
-            findings += check_conversions(checked, reference, current.delay)
-    is_new = rows["time"] > known_until if log.span and known_until else None
-    stored = current.replay if current else pl.DataFrame()
-    if not len(stored) and is_new is not None:
-        stored = rows.filter(~is_new)
-    new = rows.filter(is_new) if is_new is not None and is_new.any() else rows
-    if len(new) and len(stored) and stored["label"].sum():
-        features = [f for f in log.source.features if stored.schema.get(feature_column(f.name)) == TYPES[f.form]]
+        findings += check_clicks(checked, reference, clustering(stored))
+        findings += check_conversions(checked, reference, current.delay) if current and converts else []
+    if len(new) and len(stored):
+        features = _shared_features(log, stored, current)
         findings += check_slices(new, stored, features, spelled) + check_shape(new, stored, features)
+        if converts and "event_key" in stored:
+            findings += check_conversion_slices(new, stored, features, spelled)
     return findings
 
 
-def _unmatched(join: JoinFacts | None) -> list[Finding]:
+def check_orders(clicks: pl.DataFrame | None, until: float | None, current: Current | None) -> list[Finding]:
+    """`clicks` are all that outcomes are learned from, and their conversions are known `until` then."""
+    if clicks is None or "conversion_time" not in clicks or not (current and current.delay):
+        return []
+    since = current.manifest.fitted_until
+    return check_arrivals(clicks, since, until, current.delay) if since and until and until > since else []
+
+
+def check_join(join: JoinFacts | None, hourly: pl.DataFrame, current: Current | None) -> list[Finding]:
+    """Without times, a click that matches no row may belong to other files. The rows' own click rate then decides."""
     if not (join and join.unmatched_clicks):
         return []
     share = join.unmatched_clicks / max(join.clicks, 1)
-    what = f"clicks ({share:.0%}) match no row, so their rows were learned as not clicked"
     examples = join.unmatched_examples[:MOST_EXAMPLES] or ["their keys are in no row"]
+    timed = join.span and hourly["hour"].max()
+    if current and not timed and click_level(hourly, current.hourly) > np.sqrt(1 - share):  # nearer 1 than 1 - share
+        what = "clicks match no row, and seem to belong to other files, since these rows have their usual clicks"
+        return [Finding(what=what, count=join.unmatched_clicks, examples=examples)]
+    what = f"clicks ({share:.0%}) match no row, so their rows were learned as not clicked"
     return [Finding(what=what, count=join.unmatched_clicks, examples=examples, blocking=share > _UNMATCHED_CLICKS)]
 
 
-def _bursts(bursts: Bursts | None) -> list[Finding]:
-    if not bursts:
-        return []
-    cells = bursts.largest()
-    examples = [f"{extra:,.0f} more than expected in one period" for extra in cells["extra"].head(MOST_EXAMPLES)]
-    return [
-        Finding(
-            what="clicks came in bursts on single ads, and were discounted",
-            count=round(cells["extra"].sum()),
-            examples=examples,
-        )
-    ]
+def _new_since(log: Log, current: Current | None) -> float:
+    """The current version's end; or without one, the start of the log's last day or third."""
+    if not log.span:
+        return -np.inf
+    first, last = log.span
+    if current and current.manifest.fitted_until:
+        return current.manifest.fitted_until if current.manifest.fitted_until < last else last - _DAY
+    return last - min(_DAY, (last - first) / 3)
+
+
+def _split(log: Log, hourly: pl.DataFrame, since: float) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows after `since`, or a uniform sample of them, and some of those before. Both are oldest first."""
+    own = log.sample.filter(~pl.col("replayed"))
+    if not log.span:
+        return own.sort("request"), own.clear()
+    most, is_new = 2 * log.sizes.replay, (pl.col("time") > since) & ~pl.col("replayed")
+    if (count := int(hourly.filter(pl.col("hour") >= since // HOUR)["rows"].sum())) <= most:
+        new = log.tail(count).filter(is_new)
+    else:
+        drawn = pl.col("draw") <= int(most / count * 2.0**63) * 2
+        new = log.group.all_gather(pl.concat(rows.filter(is_new, drawn) for rows in log.batches())).sort("time", "draw")
+    return new, own.filter(~is_new).sort("time", "draw")
+
+
+def _shared_features(log: Log, stored: pl.DataFrame, current: Current | None) -> list[Feature]:
+    """Those that the stored rows have too, as the current version knows them."""
+    known = {(f.name, f.kind): f for f in current.manifest.encoder.features} if current else {}
+    shared = (f for f in log.source.features if stored.schema.get(feature_column(f.name)) == TYPES[f.form])
+    return [known.get((f.name, f.kind), f) for f in shared]
 
 
 def _leap(hourly: pl.DataFrame, current: Current | None) -> list[Finding]:
-    """Rows in the future, long after all others. Every later warm start would pass over its own rows as old."""
+    """Rows long after all others. If their clock is wrong, every later warm start passes over its own rows as old."""
     before = [current.manifest.fitted_until // HOUR] if current and current.manifest.fitted_until else []
     hours = np.unique(np.append(hourly["hour"].to_numpy(), before))
-    leaps = hours[1:][(np.diff(hours) > 24 * _LEAP_DAYS) & (hours[1:] * HOUR > time.time() + _DAY)]
-    if not len(leaps) or not (count := int(hourly.filter(pl.col("hour") >= leaps[0])["rows"].sum())):
+    pauses = np.diff(hours) / 24
+    leaps = np.flatnonzero((pauses > _LEAP_DAYS) & (hours[1:] * HOUR > time.time() + _DAY))
+    if not len(leaps) or not (count := int(hourly.filter(pl.col("hour") > hours[leaps[0]])["rows"].sum())):
         return []
-    example = f"{(leaps[0] * HOUR - time.time()) / _DAY:,.0f} days from now"
-    return [
-        Finding(
-            what="rows are dated in the future, long after the others", count=count, examples=[example], blocking=True
-        )
-    ]
+    example = f"{pauses[leaps[0]]:,.0f} days after the rows before them"
+    return [Finding(what="rows are dated in the future", count=count, examples=[example], blocking=True)]

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from topslot.features.encoder import Encoder
 from topslot.features.text import mixed, salt_of
 from topslot.scorer import Scorer
+from topslot.types import Ints
 from topslot_training.data.log import Log
 from topslot_training.data.other_version import AGAINST, OtherVersion
 from topslot_training.data.parsed import feature_column
 from topslot_training.data.scoring import score_rows
-from topslot_training.methods.state import History
+from topslot_training.methods.training import Model
 from topslot_training.release.current import Current
 from topslot_training.release.gate import comparison
 from topslot_training.release.gate.sanity import check_sanity
@@ -23,6 +25,7 @@ from topslot_training.stats.importance import feature_importance
 from topslot_training.stats.scorecard import Interval
 
 _JUDGED_ROWS = 100_000
+_ALL_BUT_ROUNDING = 0.9999
 _SLICE_WORSE = 0.05  # in log loss. A slice is small, so only a large loss on it is worth a day's delay.
 
 
@@ -36,16 +39,11 @@ class Judgement:
 
 
 def judge(
-    scorer: Scorer,
-    log: Log,
-    held_out: pl.DataFrame,
-    recent: pl.DataFrame,
-    history: History,
-    current: Current | None,
-    findings: list[Finding],
+    scorer: Scorer, model: Model, recent: pl.DataFrame, current: Current | None, findings: list[Finding]
 ) -> Judgement:
-    """`held_out` is as `Model` has it. The versions' scores are compared on the `recent` rows, which are more."""
-    case = Case(against=current.manifest.version if current else None)
+    """`scorer` has the `model` as exported. The versions' scores are compared on the `recent` rows, which are many."""
+    case, log, history = Case(against=current.manifest.version if current else None), model.data.log, model.data.history
+    held_out = model.held_out if current else _with_new_ads(model)
     rows = _scored(held_out.tail(_JUDGED_ROWS), scorer, current, log)
     check_sanity(case, rows.filter(pl.col("position_pctr").is_not_nan()), list(scorer.manifest.outputs))
     importance, sliced = feature_importance(scorer, rows), rows.with_columns(position_pctr="unseen")
@@ -74,8 +72,22 @@ def _scored(rows: pl.DataFrame, scorer: Scorer, current: Current | None, log: Lo
     rows = OtherVersion(current.scorer, log.source.features).add_to(rows)
     if ad is None:
         return rows
-    keys = mixed(rows[ad].to_numpy(), salt_of(ad.removeprefix(feature_column(""))))
-    return rows.with_columns(new_ad=current.scorer.encoder.vocabulary.lookup(keys, -1) < 0)
+    return rows.with_columns(new_ad=_vocabulary_rows(current.scorer.encoder, rows[ad]) < 0)
+
+
+def _with_new_ads(model: Model) -> pl.DataFrame:
+    """The held-out rows. With no current version, an ad is new if it has no other rows."""
+    rows, encoding = model.held_out, model.data.encoding
+    if (ad := _ad_column(model.data.log)) is None:
+        return rows
+    places = _vocabulary_rows(encoding.encoder, rows[ad])
+    views = pl.Series(np.where(places < 0, 0, encoding.counts[places]))
+    return rows.with_columns(new_ad=pl.col("weight").sum().over(ad) > _ALL_BUT_ROUNDING * views)
+
+
+def _vocabulary_rows(encoder: Encoder, ads: pl.Series) -> Ints:
+    """-1 for an ad that it does not know."""
+    return encoder.vocabulary.lookup(mixed(ads.to_numpy(), salt_of(ads.name.removeprefix(feature_column("")))), -1)
 
 
 def _ad_column(log: Log) -> str | None:

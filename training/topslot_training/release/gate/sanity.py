@@ -1,5 +1,7 @@
 """Checks that need no other version: the exported scores are numbers, fit the clicks, and are as good as reported."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
@@ -10,6 +12,7 @@ from topslot_training.stats.scorecard import Interval, group_of, interval, leave
 
 FEWEST_EVENTS = 30  # clicks or conversions. On fewer, no figure means much.
 _MISCALIBRATED = 2.0  # held-out rows are the newest, and a real change can put them off by less than this
+_NOTABLE_CALIBRATION = 0.05  # a smaller move of the level by randomised pages is not worth a word
 _WORSE_THAN_ONE_RATE = 0.005
 _WORSE_THAN_REPORTED = 0.02
 _LEAST_SLOPE = 0.5  # of the clicks on the scores. A sound model has 1, and one of shuffled rows 0.
@@ -23,18 +26,28 @@ def levelled(rows: pl.DataFrame, probability: Floats) -> Floats:
     return scaled.clip(max=1)
 
 
-def loss_difference(rows: pl.DataFrame, mine: Floats, theirs: Floats, label: str = "label") -> tuple[Interval, float]:
-    """One log loss less another, with its paired interval; and the share of theirs by which mine is *clearly* worse."""
-    weight, losses = (
-        rows["weight"].to_numpy().astype(float),
-        [log_loss(rows[label].to_numpy(), p.astype(float)) for p in (mine, theirs)],
-    )
+class LossGap(NamedTuple):
+    """One log loss less another, with its paired interval, and that other loss."""
+
+    difference: Interval
+    theirs: float
+
+    @property
+    def share(self) -> float:
+        return (self.difference["value"] or 0) / self.theirs
+
+    def clearly_above(self, share: float) -> bool:
+        """The gap exceeds this share of their loss, and even the low end of its interval is half of that."""
+        return self.share > share and (self.difference["low"] or 0) > share / 2 * self.theirs
+
+
+def loss_gap(rows: pl.DataFrame, mine: Floats, theirs: Floats, label: str = "label") -> LossGap:
+    weight = rows["weight"].to_numpy().astype(float)
+    losses = [log_loss(rows[label].to_numpy(), probability.astype(float)) for probability in (mine, theirs)]
     sums = sum_by(group_of(rows), np.zeros(len(rows), np.int64), 1, [weight, weight * (losses[0] - losses[1])])
     views, gap = leave_one_out(sums[..., 0].T).T
     with np.errstate(invalid="ignore", divide="ignore"):
-        difference = interval(gap / views)
-    clear = (difference["low"] or 0) > 0
-    return difference, clear * (difference["value"] or 0) / float(np.average(losses[1], weights=weight))
+        return LossGap(interval(gap / views), float(np.average(losses[1], weights=weight)))
 
 
 def check_sanity(case: Case, rows: pl.DataFrame, outputs: list[str]) -> None:
@@ -47,17 +60,19 @@ def check_sanity(case: Case, rows: pl.DataFrame, outputs: list[str]) -> None:
         case.evidence.append("the held-out rows have too few clicks to check its calibration")
         return
     predicted, clicks = weight @ unseen, weight @ rows["label"].to_numpy()
-    calibration = f"{predicted:,.0f} clicks predicted on {len(rows):,} held-out rows that have {clicks:,.0f}"
-    if max(predicted, clicks) > _MISCALIBRATED * min(predicted, clicks):
-        case.doubts.append(f"its calibration is off: {calibration}")
-    else:
-        case.evidence.append(calibration)
-    if loss_difference(rows, unseen, np.full(len(rows), predicted / weight.sum()))[1] > _WORSE_THAN_ONE_RATE:
-        case.doubts.append("it is clearly worse than predicting one rate for every held-out row")
     served, reported = rows["position_pctr"].to_numpy(), rows["unseen"].to_numpy()
-    if (worse := loss_difference(rows, levelled(rows, served), levelled(rows, reported))[1]) > _WORSE_THAN_REPORTED:
+    said = f"{weight @ reported:,.0f} clicks predicted on {len(rows):,} held-out rows that have {clicks:,.0f}"
+    if abs(np.log(weight @ reported / predicted)) > _NOTABLE_CALIBRATION:
+        said += f" ({predicted:,.0f} before randomised pages set the level for ads that were not shown)"
+    if max(predicted, clicks) > _MISCALIBRATED * min(predicted, clicks):
+        case.doubts.append(f"its calibration is off: {said}")
+    else:
+        case.evidence.append(said)
+    if loss_gap(rows, unseen, np.full(len(rows), predicted / weight.sum())).clearly_above(_WORSE_THAN_ONE_RATE):
+        case.doubts.append("it is clearly worse than predicting one rate for every held-out row")
+    if (gap := loss_gap(rows, levelled(rows, served), levelled(rows, reported))).clearly_above(_WORSE_THAN_REPORTED):
         case.failures.append(
-            f"as exported, its log loss on the held-out rows is {worse:.0%} above the one that training measured"
+            f"as exported, its log loss on the held-out rows is {gap.share:.0%} above the one that training measured"
         )
     else:
         case.evidence.append("as exported, it is at least as good on those rows as reported")

@@ -1,7 +1,8 @@
 """Checks on new rows before anything is learned from them, against the current version's and the log's earlier rows.
 
 No check can tell a broken pipeline from a real change, so each has a tolerance that everyday changes stay within, and
-asks for evidence that chance could not give.
+asks for evidence that chance could not give. How far chance goes is measured on the earlier rows, since real clicks
+come in clusters.
 """
 
 import numpy as np

@@ -28,6 +28,7 @@ from topslot_training.stats.effects.posterior import (
 from topslot_training.stats.effects.solver import Fitted, Prior, VarianceSearch, fit
 
 _MOST_CERTAINTY = 0.99  # carried into a window, so that no weight is ever beyond correction
+_MOST_LEVEL_CERTAINTY = 0.99996  # its first guess is so wide that this leaves a deviation of 3%
 _PINNED = 1e12  # the precision of a weight that must stay at its mean
 _MOST_DRIFTING_IDS = 20_000  # of one field in one window, the commonest. Rarer ids could not show a drift anyway.
 _KNOTS_A_HALF_LIFE = 6  # enough that the drift changes little within a stretch
@@ -178,7 +179,9 @@ class Window:
         return np.array([self.structure.variance(group) for group in self.groups], np.float32)
 
     def _prior(self) -> Prior:
-        precision = 1 / (self._variances()[self._group_of] * (1 - np.minimum(self._carried, _MOST_CERTAINTY)))
+        at_level = self._group_of == self.groups.index(LEVEL)
+        carried = np.minimum(self._carried, np.where(at_level, _MOST_LEVEL_CERTAINTY, np.float32(_MOST_CERTAINTY)))
+        precision = 1 / (self._variances()[self._group_of] * (1 - carried))
         fallbacks, rows = self.structure.fallbacks, self._rows - OWN_ROWS
         precision[: len(rows)][(rows >= fallbacks.start) & (rows < fallbacks.stop)] = _PINNED
         return Prior(self._mean, precision)
