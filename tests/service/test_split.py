@@ -3,11 +3,14 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
+from unittest.mock import Mock
 
 import pytest
 
 from making import FIXTURES, clone_version, decisions_in, eventually, serving
 from topslot.cli import main
+from topslot.server.arms import Arms
 from topslot.versions.split import Split
 from topslot.versions.store import ModelStore
 
@@ -83,3 +86,12 @@ def test_workers_agree_and_lose_nothing_as_it_starts_and_stops(store, tmp_path):
     for decision in during:
         assert decision.split.unit == split.hash(str(json.loads(decision.request)["context"]["user"]))
         assert (decision.split.share, decision.split.treated) == (0.3, decision.response.model == "new")
+
+
+@pytest.mark.parametrize("by", ["user", None])
+def test_the_order_of_keys_does_not_change_the_arm(by):
+    keys = {"request_id": 7, "context": {"candidates": 3, "user": "u"}, "candidates": [{"features": {"user": "x"}}]}
+    arms = Arms(engine := Mock(features=[]), (split := Split("old", "new", 0.5, by), engine))
+    for context in (keys["context"], {"user": "u"}):
+        for order in permutations((keys | {"context": context}).items()):
+            assert arms.assign(json.dumps(dict(order)).encode())[1].unit == split.hash("u" if by else "\0" + "7")

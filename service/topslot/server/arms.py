@@ -30,16 +30,30 @@ class _UnitReader:
 
     def read(self, body: Body) -> str:
         """The feature's value, in the context or on the first candidate; or else the request's id; or else nothing."""
+        if isinstance(body, bytes) and (value := self._before_the_candidates(body)):
+            return value
         head = _decode(self._head, body)
         if self._by and (value := text_of(head.context and head.context.unit) or self._of_first_candidate(body)):
             return value
-        return f"\0{request_id}" if (request_id := text_of(head.request_id)) else ""  # no value holds a NUL
+        return _of_request(head)
+
+    def _before_the_candidates(self, body: bytes) -> str:
+        """The usual case, which need not pass over most of the body. A cut at any other place is not valid JSON."""
+        try:
+            head = self._head.decode(body[: body.index(b'"candidates"')] + b'"":0}')
+        except ValueError:
+            return ""
+        return text_of(head.context and head.context.unit) if self._by else _of_request(head)
 
     def _of_first_candidate(self, body: Body) -> str:
         candidates = _decode(self._candidates, body).candidates
         if isinstance(candidates, list):
             return text_of(candidates[0].features.unit) if candidates and candidates[0].features else ""
         return text_of(candidates.features.unit[0]) if candidates.features and candidates.features.unit else ""
+
+
+def _of_request(head: Any) -> str:
+    return f"\0{request_id}" if (request_id := text_of(head.request_id)) else ""  # no value holds a NUL
 
 
 def _decode(decoder: "msgspec.json.Decoder[Any]", body: Body) -> Any:
