@@ -7,8 +7,12 @@ from contextlib import ExitStack
 import httpx
 import numpy as np
 import polars as pl
+import tritonclient.grpc as triton_grpc
+import tritonclient.http as triton_http
+from tritonclient.utils import np_to_triton_dtype
 
-from harness import DATA, TOPSLOT, WORK, in_turns, run_parts, show, timed, topslot_server
+from harness import DATA, TOPSLOT, WORK, free_port, in_turns, run_parts, show, timed, topslot_server
+from topslot_training import predict
 from workload import as_json
 
 SHOPS, CONFIG = DATA / "data/shops", DATA / "configs/shop.toml"
@@ -53,7 +57,7 @@ def first_scores(url, path):
 
 def compare(title, targets):
     """`targets` gives each variant's address and bodies for a size. The first is the yardstick."""
-    rates = [{name: found["rate"] for name, found in in_turns(targets(size), rounds=3).items()} for size in SIZES]
+    rates = [{name: found["rate"] for name, found in in_turns(targets(size), rounds=5).items()} for size in SIZES]
     first = next(iter(rates[0]))
     rows = [[name, *(f"{rate[name]:,.0f} ({rate[name] / rate[first]:.2f}x)" for rate in rates)] for name in rates[0]]
     show([title, *(f"{size:,} candidates" for size in SIZES)], rows)
@@ -70,6 +74,25 @@ def ids():
         whole, by_id = (first_scores(*target) for target in targets(1000).values())
         compare("Requests a second", targets)
     print(f"The scores differ by at most {np.abs(np.subtract(whole, by_id)).max():.0e}\n")
+
+
+def triton():
+    """How far the scores that tritonclient gets lie from `predict`'s, for one context and every ad."""
+    context = pl.read_parquet(SHOPS / "shop-log.parquet").filter(pl.col("brands_clicked").list.len() > 1).head(1)
+    context = context.select("user_id", "placement", "device", "query_id", "hour", "brands_clicked")
+    ads = shop_ads().select("ad_id").head(1000)
+    expected = predict(context.join(ads, how="cross", maintain_order="right"), shop_model())["pctr"].to_numpy()
+    arrays = {column.name: np.array(column.to_list()) for column in [*context, *ads]}
+    arrays = {name: values.astype(object if values.dtype.kind == "U" else float) for name, values in arrays.items()}
+    with topslot_server(shop_model(), "--grpc-port", port := free_port()) as (url, _):
+        for module, address in ((triton_http, url.removeprefix("http://")), (triton_grpc, f"127.0.0.1:{port}")):
+            inputs = [
+                module.InferInput(name, values.shape, np_to_triton_dtype(values.dtype)).set_data_from_numpy(values)
+                for name, values in arrays.items()
+            ]
+            with module.InferenceServerClient(address) as client:
+                found = client.infer("topslot", inputs).as_numpy("pctr")
+            print(f"{module.__name__} differs from predict by at most {np.abs(found - expected).max():.0e}\n")
 
 
 def catalogue(count):
@@ -95,4 +118,4 @@ def table_size():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, ids, table_size)
+    run_parts(__doc__, ids, triton, table_size)

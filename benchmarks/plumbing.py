@@ -13,12 +13,14 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
+from statistics import median
 
 import httpx
 
 import workload
 from harness import (
     HERE,
+    TOPSLOT,
     free_port,
     in_turns,
     megabytes,
@@ -28,6 +30,7 @@ from harness import (
     running,
     show,
     start_load,
+    timed,
     topslot_server,
     workers_of,
 )
@@ -121,6 +124,7 @@ def outsized():
     cases = {
         "a million tokens, the limit": with_tokens(1_000_000),
         "16 MB of tokens": with_tokens(4_100_000),
+        "16 MB of candidates": post(b'{"candidates":[%b{"id":1}]}' % (b'{"id":1},' * 1_800_000)),
         "a gigabyte in gzip": post(gzip.compress(bytes(1 << 30), 1), b"content-encoding: gzip\r\n"),
         "a header of 43 MiB": post(b"{}", b"x: " + b"a" * (43 << 20) + b"\r\n"),
         "a million pipelined requests": b"GET /healthz HTTP/1.1\r\n\r\n" * 1_000_000,
@@ -141,5 +145,10 @@ def outsized():
     show(["Request", "Status", "ms"], rows)
 
 
+def help_time():
+    seconds = median(timed([*TOPSLOT, "--help"])[0] for _ in range(9))
+    print(f"`topslot --help` takes {seconds:.2f} s\n")
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, throughput, balance, hung, outsized)
+    run_parts(__doc__, throughput, balance, hung, outsized, help_time)

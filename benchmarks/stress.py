@@ -199,35 +199,36 @@ def replicas():
     show(["Behind nginx", "Requests", "Lost"], rows)
 
 
-def rank_rates(variants, size=100):
-    """Each variant is (models, serve options, how its bodies differ). The first is the yardstick."""
-    with ExitStack() as stack:
-        targets = {
-            name: (
-                stack.enter_context(topslot_server(models, *options))[0] + "/rank",
-                bodies(as_columns, size, True, **shape),
-            )
-            for name, (models, options, shape) in variants.items()
-        }
-        rates = {name: found["rate"] for name, found in in_turns(targets, rounds=7).items()}
-    first = next(iter(rates.values()))
-    show(
-        [f"/rank, {size:,} candidates", "Requests a second", "Of the first"],
-        [[n, f"{r:,.0f}", f"{r / first:.2f}"] for n, r in rates.items()],
-    )
+def as_page(context, ads, bids):
+    return as_columns(context, ads, bids) | {"slots": 4}
 
 
 def costs():
+    """/rank with the decision log and with a split, as a share of its requests a second without them."""
     plain = workload.model()
     shutil.rmtree(splitting := WORK / "splitting", ignore_errors=True)
     store = ModelStore(shutil.copytree(plain, splitting))
     store.start_split(shutil.copytree(store.folder(), splitting / "trial").name, 0.1, by="user")
+    os.sync()
     variants = {
-        "plain": (plain, [], {}),
-        "with the decision log": (plain, ["--decision-log", WORK / "decisions"], {}),
-        "with a split of 10% by user": (splitting, [], {}),
+        "plain": [plain],
+        "with the decision log": [plain, "--decision-log", WORK / "decisions"],
+        "with a split of 10% by user": [splitting],
     }
-    rank_rates(variants)
+    requests = {
+        "20 candidates, 4 slots": bodies(as_page, 20, True),
+        "100, 4 slots": bodies(as_page, 100, True),
+        "100, all ranked": bodies(as_columns, 100, True),
+        "1,000, 4 slots": bodies(as_page, 1000, True),
+    }
+    with ExitStack() as stack:
+        urls = {name: stack.enter_context(topslot_server(*options))[0] for name, options in variants.items()}
+        found = [in_turns({name: (f"{url}/rank", path) for name, url in urls.items()}, 9) for path in requests.values()]
+    rows = [
+        [name, *(f"{one[name]['rate']:,.0f} ({one[name]['rate'] / one['plain']['rate']:.2f})" for one in found)]
+        for name in variants
+    ]
+    show(["/rank", *requests], rows)
     shutil.rmtree(WORK / "decisions")
 
 
