@@ -41,7 +41,8 @@ def run(method, seed):
         played.events.write_csv(events)
         regrets.append(1 - played.value / played.best_value)
         if day < DAYS - 1:
-            refused += not train(folder / "decisions", config, models, method=method, events=folder / "events").promoted
+            logged = {"logs": folder / "decisions", "events": folder / "events"}
+            refused += not train(**logged, config=config, models=models, method=method, warm_start=True).promoted
     return regrets, refused
 
 

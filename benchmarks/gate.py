@@ -23,7 +23,7 @@ from truth import excess_log_loss
 
 START = datetime(2026, 3, 1)  # a Sunday
 SMALL = MarketSettings(pages=12_000, keywords=20)
-OTHER_SIZES = [MarketSettings(pages=6000, keywords=10, seed=1), MarketSettings(pages=30_000, keywords=100, seed=2)]
+OTHER_SIZES = [MarketSettings(pages=6000, keywords=10, seed=1), MarketSettings(pages=24_000, keywords=100, seed=2)]
 CLEAN_MARKETS = [
     MarketSettings(pages=8000, days=14, keywords=10, seed=11),
     MarketSettings(pages=16_000, days=14, keywords=20, random_share=0, seed=12),

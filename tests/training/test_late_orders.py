@@ -87,6 +87,13 @@ def test_pcvr_follows_a_rate_that_doubles(models):
     assert pcvr(models) == pytest.approx(2 * RATE, rel=0.15)
 
 
+@pytest.mark.parametrize(("method", "factor"), [("naive", 0.5), ("ips", 2.0)])
+def test_a_fresh_train_serves_the_rate_after_a_step(method, factor, tmp_path):
+    orders = orders_at(pl.when(pl.col("time") < START + 9 * DAY).then(RATE).otherwise(factor * RATE))
+    train(ROWS, CONFIG, tmp_path, conversions=within(0, 14, orders), conversion_method=method)
+    assert pcvr(tmp_path) == pytest.approx(factor * RATE, rel=0.15)
+
+
 def test_an_order_is_credited_to_the_click_of_an_earlier_run(models):
     trained = run(9, 10, orders := orders_at(RATE), models)
     assert pl.read_parquet(trained.folder / "clicks.parquet")["outcome"].sum() == len(within(0, 10, orders))

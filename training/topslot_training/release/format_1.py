@@ -37,6 +37,7 @@ from topslot_training.stats.effects.posterior import OWN_ROWS, Examples, Posteri
 
 _RECORDS, _TOWER_EFFECTS = "click.base.tables.records", "tower.effects.weight"
 _LABELLED_ROWS = 2000
+_MOST_LABELLED_CLICKS = 20_000  # that those rows stand for. More would keep pcvr from following the new clicks.
 _MADE_UP_ROWS = 2000  # of random numbers, so that the content is fitted over their whole range however few rows are new
 _A_YEAR = 365 * 86400
 _DEVICES = 12
@@ -215,7 +216,7 @@ def _labelled_clicks(current: Current, rows: pl.DataFrame, scores: Arrays) -> pl
     outcomes = [scores[name] for name in ("pcvr", "expected_grade") if name in scores]
     if not (outcomes and "outcome" in rows):
         return pl.DataFrame()
-    weight = min(current.history.clicks / 2, _LABELLED_ROWS) / len(rows)
+    weight = min(current.history.clicks, _MOST_LABELLED_CLICKS) / len(rows)
     unknown = [
         pl.lit(None, rows.schema[name]).alias(name)
         for name in ("conversion_time", "value", "event_key")

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 import torch
+from scipy.special import expit
 
 from topslot.features.schema import Number
+from topslot_training.methods.conversion.change import RateChange, find_change
 from topslot_training.methods.discovery import plain_structure, with_time
 from topslot_training.methods.examples import examples_of
 from topslot_training.methods.prepared import Prepared
@@ -31,6 +33,7 @@ class ExactFit:
     """A wide model before and after the held-out clicks."""
 
     structure: Structure
+    change: RateChange | None
     before_held_out: Posterior
     final: Posterior
 
@@ -51,14 +54,16 @@ def _structure(data: Prepared, click: ClickNetwork, examples: Examples) -> Struc
     return replace(structure, variances=dict.fromkeys(structure.fields, _FIELD_VARIANCE) | _FIRST_GUESSES)
 
 
+def _outcomes(clicks: pl.DataFrame, dispersion: float) -> Binomial:
+    weight = (clicks["weight"] * clicks["label"]).to_numpy() / np.float32(dispersion)
+    return Binomial(clicks["outcome"].to_numpy(), weight, clicks["maturity"].to_numpy())
+
+
 def fit_rate(
     data: Prepared, trainer: Trainer, click: ClickNetwork, clicks: pl.DataFrame, dispersion: float
 ) -> ExactFit:
     """`clicks` are encoded, with their outcomes scaled to between 0 and 1 and with `maturity`."""
-    weight = (clicks["weight"] * clicks["label"]).to_numpy() / np.float32(dispersion)
-    examples = _examples(
-        trainer, click, clicks, Binomial(clicks["outcome"].to_numpy(), weight, clicks["maturity"].to_numpy())
-    )
+    examples = _examples(trainer, click, clicks, _outcomes(clicks, dispersion))
     structure, size = _structure(data, click, examples), len(data.encoding.keys)
     prior = Posterior.blank(size, structure.content, examples.observed.level())
     if data.outcome_prior:
@@ -66,13 +71,18 @@ def fit_rate(
         prior.mean[OWN_ROWS:], prior.certainty[OWN_ROWS:] = data.outcome_prior.mean, data.outcome_prior.certainty
     window = Window(structure, prior, examples)
     fitted = window.fit_variances(_VARIANCE_ROUNDS)
+    change = None
+    if "age" in clicks and (change := find_change(clicks, expit(window.effects(0, len(clicks)).logit()))):
+        examples = replace(examples, observed=_outcomes(change.restate(clicks), dispersion))
+        window = Window(structure, prior, examples)
+        fitted = window.fit_variances(_VARIANCE_ROUNDS)
     timed = with_time(data.schema, window, fitted, ad=None)
     refit, posteriors = Window(timed, prior, examples), []
     for rows in (len(clicks) - int(clicks["held_out"].sum()), len(clicks)):
         if rows:
             refit.fit(rows, _NEWTON_ROUNDS, 0.5)
         posteriors.append(refit.posterior(data.encoding.fields))
-    return ExactFit(timed, *posteriors)
+    return ExactFit(timed, change, *posteriors)
 
 
 def wide_tower(

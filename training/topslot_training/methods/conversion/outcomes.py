@@ -102,9 +102,8 @@ class OutcomeData:
         def frames() -> Iterator[pl.DataFrame]:
             propensities = self.propensities.afresh()
             for rows in (self.with_maturity(log.part(index)) for index in range(log.part_count + held_out)):
-                yield _scaled(
-                    rows.with_columns(propensity=propensities(rows, rows["click_probability"].to_numpy())), self.grades
-                )
+                rows = rows.with_columns(propensity=propensities(rows, rows["click_probability"].to_numpy()))
+                yield _scaled(change.restate(rows) if (change := self.exact.change) else rows, self.grades)
 
         exact = partial(wide_tower, self.data, self.click, self.exact.structure, posterior)
         rows = cache(lambda: self.trainer.shuffled(frames(), log.rows))
