@@ -30,6 +30,7 @@ from topslot_training.model.layers import (
 from topslot_training.model.sides import joint_scope, numbers_of, parts_of, sides_of
 from topslot_training.model.wide import Content, Effects, WideSignals
 from topslot_training.stats.effects.content import ContentBasis, ContentWeights
+from topslot_training.stats.effects.posterior import MOST_FAMILIARITY
 
 _PRUNING_TOLERANCE = 2e-5  # on the logit, which keeps a probability well within the export's 1e-5
 _BFLOAT16_MULTIPLE = 32  # each new shape costs bfloat16 a compilation, which a part's odd last batch would not repay
@@ -92,7 +93,7 @@ class ClickNetwork(nn.Module):
         self.half_precision = False
 
     def set_wide(self, table: Floats, basis: ContentBasis, weights: ContentWeights) -> None:
-        """`table` is [vocabulary row, effect or certainty]."""
+        """`table` is [vocabulary row, effect or familiarity]."""
         self.effects = Effects(self.sides, table).to(self.level.device)
         self.content = Content(basis, weights, self.number_parts).to(self.level.device)
 
@@ -151,7 +152,9 @@ class ClickNetwork(nn.Module):
         if self.effects and len(self.effects.table.weight):
             largest_effect = self.effects.table.weight.abs().amax(0)
         limits: list[Tensor | None] = [
-            torch.cat([torch.tensor([LOGIT_LIMIT, 1.0] * len(side.bags)), largest_effect.repeat(len(side.ids))])
+            torch.cat(
+                [torch.tensor([LOGIT_LIMIT, MOST_FAMILIARITY] * len(side.bags)), largest_effect.repeat(len(side.ids))]
+            )
             for side in self.sides
             if side.fields and self.with_wide
         ]

@@ -82,7 +82,7 @@ class Content(nn.Module):
 
 
 class Effects(nn.Module):
-    """Looks up each field's row of a table: its effect and, if the table has a second column, its certainty."""
+    """Looks up each field's row of a table: its effect and, if the table has a second column, its familiarity."""
 
     def __init__(self, sides: list[Side], table: Floats, rate: float = 0.0) -> None:
         super().__init__()
@@ -99,7 +99,7 @@ class Effects(nn.Module):
         return side_by_side(parts)
 
     def _bag(self, bag: int, inputs: Inputs) -> Tensor:
-        """The effects' sum over the root of the bag's size, so that a long bag is no louder; the certainties' mean."""
+        """The effects' sum over the root of the bag's size, so that a long bag is no louder; the others' mean."""
         sums, sizes = pool(inputs, bag, self.table(tokens_of(inputs, bag)))
         divisors = sizes.sqrt() if sums.shape[1] == 1 else torch.cat([sizes.sqrt(), sizes], 1)
         return (sums / divisors).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
@@ -113,7 +113,7 @@ class WideSignals(NamedTuple):
     """
 
     effects: list[Tensor]
-    """[row, field x (effect, certainty)] for each side that has fields"""
+    """[row, field x (effect, familiarity)] for each side that has fields"""
     content: Tensor
     """[row, 1], with the level"""
     earliness: Tensor | None = None

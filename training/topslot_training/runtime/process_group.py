@@ -48,10 +48,12 @@ class ProcessGroup:
         import torch
 
         sizes = self.all_reduce(np.eye(self.size, dtype=np.int64)[self.rank] * len(data))
-        padded = torch.frombuffer(bytearray(data.ljust(int(sizes.max()) + 1)), dtype=torch.uint8)
-        received = [torch.empty_like(padded) for _ in sizes]
-        torch.distributed.all_gather(received, padded)
-        return [part[:size].numpy().tobytes() for part, size in zip(received, sizes, strict=True)]
+        found = [b""] * self.size
+        for rank in np.flatnonzero(sizes).tolist():  # torch's all-gather would pad each to the longest
+            message = bytearray(data if rank == self.rank else int(sizes[rank]))
+            torch.distributed.broadcast(torch.frombuffer(message, dtype=torch.uint8), rank)
+            found[rank] = data if rank == self.rank else bytes(message)
+        return found
 
     def all_gather(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Every rank's rows."""

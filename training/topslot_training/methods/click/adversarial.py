@@ -24,7 +24,7 @@ from topslot_training.trainer.step import Step
 
 _RANDOMIZED_ROWS = 100_000
 _TRIAL_ROWS = 60_000  # of the latest, on which adversarial weights are tried
-_LAYER_EPOCHS, _LAYER_ROWS = 6, 2_000_000  # the layers settle within this many epochs, or within this many rows
+_LAYER_EPOCHS, _LAYER_ROWS = 12, 2_000_000  # the layers settle within this many epochs, or within this many rows
 _ADVERSARIAL_EPOCHS = 2
 _LAYERS_GAIN, _EMBEDDINGS_GAIN = 0.0015, 0.01
 """The shares of the held-out loss that the layers, and then the embeddings, must save.

@@ -21,7 +21,7 @@ from topslot_training.model.sides import sides_of
 from topslot_training.runtime.progress import bar, say
 from topslot_training.runtime.threads import ahead
 from topslot_training.stats.effects.posterior import Posterior
-from topslot_training.stats.effects.window import RowEffects, Window
+from topslot_training.stats.effects.window import STEPS, RowEffects, Window
 from topslot_training.trainer.batches import EARLINESS, WIDE_CONTENT, WIDE_EFFECTS
 
 _HORIZON_SECONDS = 4 * 3600  # a version serves after its last row, so its drifts and ages are set for this much later
@@ -29,6 +29,7 @@ _NEWTON_ROUNDS = 4
 _ROUGHLY_SETTLED, _SETTLED, _FULLY_SETTLED = 1e-2, 1e-3, 1e-4
 """Fitting ends once a Newton step gains fewer nats a row than this: for new rows, for all, and for what is served."""
 _GROWTH = 1.9  # of the rows between joint fits. Less gives the network slightly truer signals, and costs time.
+_WELL_KNOWN, _FEW_STEPS = 3, 4  # after this many times its rows, a window moves the weights little, and needs few steps
 _ENTRIES_A_ROW = 30  # a window holds fewer rows if they have more ids, tokens and numbers than this
 
 
@@ -103,7 +104,9 @@ class _Fitter:
         """Up to the log's row `until`, before which this rank has `own_rows` in the window."""
         rows = until - self._start
         if rows > self._fitted_jointly and (jointly or until == self._stop or rows >= _GROWTH * self._fitted_jointly):
-            self._window.fit(own_rows, _NEWTON_ROUNDS, rows * (_FULLY_SETTLED if until == self._log_rows else _SETTLED))
+            served = until == self._log_rows
+            steps = STEPS if served or self._start < _WELL_KNOWN * rows else _FEW_STEPS
+            self._window.fit(own_rows, _NEWTON_ROUNDS, rows * (_FULLY_SETTLED if served else _SETTLED), steps)
             self._fitted_jointly = rows
         elif rows > self._fitted:
             self._window.update(own_rows, _NEWTON_ROUNDS, (rows - self._fitted) * _ROUGHLY_SETTLED)

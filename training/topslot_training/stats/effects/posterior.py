@@ -16,6 +16,7 @@ _AGES = 3600 * np.array([1, 4, 12, 24, 48, 96, 192, 384])  # the bounds of the a
 _OLDER_THAN_THE_LOG = 6 * 3600  # an ad that is seen this soon after the log begins is of unknown age
 OWN_ROWS = len(_AGES) + 3
 """The posterior's first rows are the level's, the age groups' and that of unknown age. The vocabulary's follow."""
+MOST_FAMILIARITY = 4.0  # on the scale of the network's other inputs, so that it learns from this one as quickly
 _GUESSES = GUESSES | {"field": 0.05, "drift": 0.01, "age": 0.005, "level": 25.0}
 
 
@@ -64,6 +65,15 @@ def first_guess(group: str) -> float:
 
 def drift_of(field: str) -> str:
     return f"drift:{field}"
+
+
+def familiarity(certainty: Floats, timed: bool) -> Floats:
+    """A certainty as the network is given it.
+
+    One view adds little certainty, yet ids that were seen once often differ from unseen ones, so small certainties are
+    spread out. Not so in a log with times: there, how often an ad was shown mostly tells what the old ranker chose.
+    """
+    return certainty if timed else MOST_FAMILIARITY * np.sqrt(np.sqrt(certainty.clip(0)))
 
 
 def moved_rows(values: Floats, new_rows: Ints, size: int, blank: float = 0.0) -> Floats:
@@ -126,9 +136,9 @@ class Posterior:
         self.span[1] = time
 
     def served(self, structure: Structure, field_of_row: Ints) -> tuple[Floats, ContentWeights]:
-        """Each vocabulary row's effect and certainty as [row, 2], with its drift and age folded in; and the content."""
+        """[vocabulary row, effect or familiarity], with drifts and ages folded into the effects; and the content."""
         effects = self.mean + self.drift
-        table = np.column_stack([effects, self.certainty])[OWN_ROWS:]
+        table = np.column_stack([effects, familiarity(self.certainty, not np.isnan(self.span[1]))])[OWN_ROWS:]
         table[structure.fallbacks] = 0
         if structure.aged:
             ads = np.flatnonzero(field_of_row == structure.fields.index(structure.aged))

@@ -23,6 +23,7 @@ from topslot_training.stats.effects.posterior import (
     Posterior,
     Structure,
     drift_of,
+    familiarity,
     first_guess,
 )
 from topslot_training.stats.effects.solver import Fitted, Prior, VarianceSearch, fit
@@ -39,11 +40,9 @@ class RowEffects(NamedTuple):
     """What a fit says about some rows."""
 
     effects: Floats
-    """[row, field, effect or certainty], for the structure's fields"""
+    """[row, field, effect or familiarity], for the structure's fields"""
     content: Floats
     """[row], with the level"""
-    variance: Floats
-    """[row]: how far the logit may yet be off"""
 
     def logit(self) -> Floats:
         logits: Floats = self.effects[..., 0].sum(1) + self.content
@@ -191,10 +190,10 @@ class Window:
         certainty: Floats = 1 - doubt / (1 + self._diagonal * self._variances()[self._group_of] * doubt)
         return certainty
 
-    def fit(self, rows: int, rounds: int, tolerance: float = 0.0) -> Fitted:
+    def fit(self, rows: int, rounds: int, tolerance: float = 0.0, steps: int = STEPS) -> Fitted:
         """Refit the weights to the first `rows` rows, going on from where they are."""
         prior = self._prior()
-        found = fit(self.design.rows(0, rows), self.observed[:rows], prior, self.weights, rounds, STEPS, tolerance)
+        found = fit(self.design.rows(0, rows), self.observed[:rows], prior, self.weights, rounds, steps, tolerance)
         self.weights, self._diagonal, self._information = found.weights, found.diagonal, found.information
         self._centre(prior)
         return found
@@ -231,25 +230,23 @@ class Window:
 
     def effects(self, start: int, stop: int) -> RowEffects:
         """What the weights, as they stand, say about these rows."""
-        weights, certainty, variances = self.weights, self._certainty(), self._variances()
+        weights, familiar = self.weights, familiarity(self._certainty(), self.examples.time is not None)
         cells = self._cells[start:stop] + self._ids.start
         found = np.empty((stop - start, len(self._bags) + cells.shape[1], 2), np.float32)
-        found[:, len(self._bags) :] = np.column_stack([weights, certainty]).take(cells, 0)
+        found[:, len(self._bags) :] = np.column_stack([weights, familiar]).take(cells, 0)
         for index, (bag, columns) in enumerate(zip(self._bags, self.design.columns, strict=False)):
             tokens = bag.rows(start, stop)
             found[:, index, 0], found[:, index, 1] = (
                 tokens.times(weights[columns]),
-                tokens.squared().times(certainty[columns]),
+                tokens.squared().times(familiar[columns]),
             )
         fields = len(self.structure.fields)
-        variance = (1 - found[:, :fields, 1]) @ variances[:fields]
         for d in self._drifts:
             found[:, self.groups.index(d.field), 0] += d.block.rows(start, stop).times(weights[d.columns])
-            variance += self.structure.variance(drift_of(d.field))
         if AGE in self.groups and self.structure.aged:
             found[:, self.groups.index(self.structure.aged), 0] += found[:, self.groups.index(AGE), 0]
         content = self._content.rows(start, stop).times(weights[self._content_columns]) + found[:, fields, 0]
-        return RowEffects(found[:, :fields], content, variance)
+        return RowEffects(found[:, :fields], content)
 
     def lasting_effects(self, field: str) -> tuple[Ints, Floats]:
         """For a column of ids: each row's id as an index, and each index's effect without any drift."""
