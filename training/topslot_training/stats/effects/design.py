@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 
 from topslot.types import Floats, Ints
-from topslot_training.runtime.process_group import ALONE, ProcessGroup
 from topslot_training.runtime.threads import on_each_core, threads_for
 
 Result = TypeVar("Result")
@@ -131,16 +130,16 @@ class Products:
 class Design:
     """Blocks side by side. A large design is worked on in stretches of rows, one to a core.
 
-    Each rank of the `group` has its own rows of the same columns, and sums over rows take in all ranks'.
+    Several ranks may each have their own rows of the same columns. `all_reduce` then adds up their sums over rows.
     """
 
-    def __init__(self, blocks: Sequence[Block], rows: int, group: ProcessGroup = ALONE) -> None:
-        self.blocks, self.row_count, self.group = blocks, rows, group
+    def __init__(self, blocks: Sequence[Block], rows: int, all_reduce: Callable[[Floats], Floats] = np.asarray) -> None:
+        self.blocks, self.row_count, self.all_reduce = blocks, rows, all_reduce
         self.columns = [slice(*ends) for ends in pairwise([0, *accumulate(block.size for block in blocks)])]
         self.size = self.columns[-1].stop
 
     def rows(self, start: int, stop: int) -> "Design":
-        return Design([block.rows(start, stop) for block in self.blocks], stop - start, self.group)
+        return Design([block.rows(start, stop) for block in self.blocks], stop - start, self.all_reduce)
 
     def times(self, weights: Floats) -> Floats:
         return np.concatenate(self._each(lambda part, _: part._times(weights)))
@@ -179,4 +178,4 @@ class Design:
         total, *others = self._each(work)
         for other in others:
             total += other
-        return self.group.all_reduce(total)
+        return self.all_reduce(total)

@@ -69,7 +69,7 @@ def fit(
     """
 
     def objective_at(weights: Floats, logit: Floats) -> float:
-        return design.group.total(observed.loss(logit)) + prior.penalty(weights)
+        return float(design.all_reduce(np.array([observed.loss(logit)]))[0]) + prior.penalty(weights)
 
     weights, logit = start, design.times(start)
     objective = objective_at(weights, logit)

@@ -110,7 +110,7 @@ class Window:
             self._drifts.append(self._drifting(field, ids, sum(block.size for block in blocks)))
             blocks.append(self._drifts[-1].block)
         content = structure.content.blocks(examples.numbers)
-        self.design, self._content = Design(blocks + content, len(ids), group), Design(content, len(ids))
+        self.design, self._content = Design(blocks + content, len(ids), group.all_reduce), Design(content, len(ids))
         self._content_columns = slice(self.design.size - self._content.size, None)
         self.groups = [*structure.fields[: len(bags)], *self._id_fields, *(drift_of(d.field) for d in self._drifts)]
         self.groups += dict.fromkeys(structure.content.groups)
