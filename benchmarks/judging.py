@@ -153,7 +153,6 @@ def growth():
         ("evaluate", 1_000_000, scored),
         ("explain", 20_000, unscored),
         ("experiment", 100_000, decisions),
-        ("experiment", 300_000, decisions),
     ]
     rows = []
     for verb, size, options in commands:

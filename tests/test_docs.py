@@ -66,6 +66,8 @@ def test_readme(tmp_path, monkeypatch):
     assert shape(answer) == shape(shown) and answer["dropped"] == shown["dropped"]
     assert answer["ranked"][0]["pctr"] == pytest.approx(shown["ranked"][0]["pctr"], rel=0.35)
     assert pl.read_parquet("shop/ads.parquet").filter(ad_id="ad467")["title"][0].startswith("Duvix Leather Black Boots")
+    described = re.findall(r"`([\w*.-]+)`", (ROOT / "docs/architecture.md").read_text())
+    assert [file for file in Path("models").glob("2*/*") if not any(map(file.match, described))] == []
     assert blocks("docs/config.md", "toml")[0] == Path("shop/config.toml").read_text()
 
 

@@ -119,3 +119,10 @@ def test_a_warehouse_with_names_of_its_own():
     assert (result["config"]["columns"]["time"], result["config"]["columns"]["ad"]) == ("STAMP", "DISH_ID")
     assert parts(result)["rating"] == "numeric" and "columns.value" in result["unsure"]["PAID"]
     assert inspect(log.drop("STAMP"), clicks=clicks)["config"]["columns"]["time"] == "dt"
+
+
+def test_a_list_is_no_request_id_and_a_log_of_bad_rows_says_why():
+    log = shuffled_log(100).with_columns(request=pl.concat_list("ad", "request"))
+    assert parts(inspect(log))["request"] == "list"
+    with pytest.raises(LogError, match=r"no rows to use.*the first bad row.*`request`"):
+        inspect(log, config_of({"request": "request"}))

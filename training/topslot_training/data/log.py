@@ -171,6 +171,7 @@ def _totals(rows: pl.DataFrame) -> pl.DataFrame:
 
 def no_rows(source: Source) -> LogError:
     counts = "".join(f"; {count:,} {what}" for what, count in source.findings.counts.items())
+    counts += "".join(f"; the first bad row: {example}" for example in source.findings.skipped_examples[:1])
     return LogError(f"{source.files[0].path if len(source.files) == 1 else 'the log'} has no rows to use{counts}")
 
 

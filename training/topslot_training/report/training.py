@@ -120,8 +120,11 @@ def _features(record: Result) -> list[Block]:
             f"Scores depend most on {leading}. `topslot explain` splits any one score among the features.",
             Bars("Each feature's share of the movement in scores, on held-out rows", bars),
         ]
-    for key, title in (("matches", "match one another"), ("pairs", "matter in combination")):
-        groups = (" and ".join(f"`{name}`" for name in names) for names in record.get(key, []))
+    columns = record["config"]["columns"]
+    always_paired = {columns["query"], columns["ad"]}  # whether or not that pair matters
+    pairs = [names for names in record.get("pairs", []) if len(names) > 1 and set(names) != always_paired]
+    for found, title in ((record.get("matches", []), "match one another"), (pairs, "matter in combination")):
+        groups = (" and ".join(f"`{name}`" for name in names) for names in found)
         blocks += points(f"Features that {title}", groups)
     return blocks
 

@@ -35,7 +35,7 @@ _FITS: dict[str, Callable[[Profile], bool]] = {
     "click": lambda p: p.binary or (p.whole and p.low >= 0),
     "impressions": lambda p: p.whole and p.low >= 0 and not p.gaps,
     "position": lambda p: p.whole,
-    "request": lambda p: not p.gaps and p.distinct > p.rows / 200,
+    "request": lambda p: not (p.gaps or p.is_list or p.nested) and p.distinct > p.rows / 200,
     "time": lambda p: not p.gaps and p.seconds is not None,
     "ad": lambda p: not p.is_list,
     "query": lambda p: not p.is_list,
