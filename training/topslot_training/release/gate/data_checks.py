@@ -30,7 +30,10 @@ def check_rows(log: Log, hourly: pl.DataFrame, current: Current | None, spelled:
     reference, checked = (
         (current.hourly, hourly)
         if current
-        else (hourly.filter(pl.col("hour") < since // HOUR), hourly.filter(pl.col("hour") >= since // HOUR))
+        else (
+            hourly.filter(pl.col("hour") < np.floor(since / HOUR)),
+            hourly.filter(pl.col("hour") >= np.floor(since / HOUR)),
+        )
     )
     findings, converts = [*_leap(hourly, current), *check_pauses(hourly)], bool(log.config.columns.conversion)
     if reference["clicks"].sum() and len(checked):
@@ -82,7 +85,7 @@ def _split(log: Log, hourly: pl.DataFrame, since: float) -> tuple[pl.DataFrame, 
     if not log.span:
         return own.sort("request"), own.clear()
     most, is_new = 2 * log.sizes.replay, (pl.col("time") > since) & ~pl.col("replayed")
-    if (count := int(hourly.filter(pl.col("hour") >= since // HOUR)["rows"].sum())) <= most:
+    if (count := int(hourly.filter(pl.col("hour") >= np.floor(since / HOUR))["rows"].sum())) <= most:
         new = log.tail(count).filter(is_new)
     else:
         drawn = pl.col("draw") <= int(most / count * 2.0**63) * 2
