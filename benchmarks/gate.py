@@ -1,6 +1,7 @@
 """What `train` does with spoiled days, with clean ones, and over many warm starts."""
 
 import shutil
+import subprocess
 import tempfile
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from harness import WORK, run_parts, show
+from harness import TOPSLOT, WORK, run_parts, show, timed
 from spoilings import FURTHER, KNOWN, add_clicks, chance, lose_clicks
 from topslot.errors import LogError
 from topslot_training import evaluate, predict, train
@@ -124,12 +125,11 @@ def known():
 
 
 def further():
-    columns = []
     for settings in OTHER_SIZES:
         with market_of(settings) as market:
-            columns.append(list(map(LastDay(market).spoiled, FURTHER.values())))
-    header = [f"{how}, {name_of(settings)}" for settings in OTHER_SIZES for how in ("Warm start", "Fresh train")]
-    show(["The tenth day", *header], [[name, *a, *b] for name, a, b in zip(FURTHER, *columns, strict=True)])
+            last = LastDay(market)
+            rows = [[name, *last.spoiled(spoil)] for name, spoil in FURTHER.items()]
+        show([f"The tenth day of {name_of(settings)}", "Warm start", "Fresh train"], rows)
 
 
 def correlated_ids():
@@ -191,5 +191,19 @@ def warm_starts():
     show(header, rows)
 
 
+def speed():
+    """The whole command, on 20,000 new rows."""
+    rows = []
+    for pages in (20_000, 150_000, 750_000):
+        with market_of(MarketSettings(pages=pages + 5000)) as market:
+            models = market.models()
+            train(market.log.head(4 * pages), market.config, models)
+            market.log.tail(20_000).write_parquet(new := market.folder / "new.parquet")
+            command = ["train", new, "--config", market.folder / "config.toml", "--models", models, "--warm-start"]
+            seconds, megabytes, _ = timed([*TOPSLOT, *command], stderr=subprocess.DEVNULL)
+        rows.append([f"{4 * pages:,}", f"{seconds:.1f}", f"{megabytes:.0f}"])
+    show(["Rows learned before", "Seconds for a warm start on 20,000", "Peak MB"], rows)
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, known, correlated_ids, further, clean, warm_starts)
+    run_parts(__doc__, known, correlated_ids, further, clean, warm_starts, speed)

@@ -71,6 +71,8 @@ class WarmStartState:
     """By the names that `model.stored` gives."""
     randomized: Floats
     """What calibration needs of the randomised rows before the replay."""
+    level: float | None
+    """Of its pctr on the replayed rows, which the next version's is held near."""
     searched_rows: int
     """How long the history was when the structure was searched for, and the network trained from its start."""
     outcome_prior: OutcomePrior | None = None

@@ -10,6 +10,7 @@ from topslot.errors import ConfigError
 from topslot_training.config import Config
 from topslot_training.methods.click.finishing import finish, fit_clicks
 from topslot_training.methods.click.fit import Adversary
+from topslot_training.methods.click.steadiness import hold_level, level_on
 from topslot_training.methods.click.table import METHODS
 from topslot_training.methods.conversion.clicks import STORED_CLICKS, thinned
 from topslot_training.methods.conversion.outcomes import OutcomeData
@@ -93,6 +94,7 @@ def train_model(data: Prepared, trainer: Trainer, method: str, wanted: OutcomeRo
     fit, unseen = fit_clicks(data, trainer, method)
     held_out = log.part(log.part_count).with_columns(unseen=unseen.served, uncalibrated=unseen.uncalibrated)
     finished = finish(data, trainer, fit)
+    hold_level(data, trainer, finished.network)
     outcomes, card, towers = None, None, Outcomes()
     if wanted:
         outcomes = OutcomeData.of(data, trainer, finished.network, wanted.clicks, wanted.until)
@@ -120,6 +122,7 @@ def train_model(data: Prepared, trainer: Trainer, method: str, wanted: OutcomeRo
         posterior=fit.wide.before_replay if fit.wide else None,
         network=stored_arrays(finished.network),
         randomized=finished.randomized,
+        level=level_on(data, trainer, finished.network, replay),
         searched_rows=data.earlier.searched_rows if data.earlier else data.history.rows,
         outcome_prior=data.outcome_prior,
     )

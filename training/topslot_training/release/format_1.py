@@ -72,6 +72,7 @@ def migrate_state(current: Current, log: Log) -> WarmStartState:
             old, schema, config_of(current.scorer).network.embedding, manifest.training.get("wide_prior")
         ).arrays(),
         randomized=_labelled_randomized(current, old, numbers, scores["pctr"]),
+        level=None,
         searched_rows=current.history.rows,
         outcome_prior=outcome_prior,
     )

@@ -29,6 +29,7 @@ class _Header(Record):
     """All of the state that is no array."""
 
     history: History
+    level: float | None
     searched_rows: int
     counters: list[str]
     fields: list[str]
@@ -45,6 +46,7 @@ def save_state(folder: Path, state: WarmStartState) -> None:
     structure, encoding, prior, basis = state.structure, state.encoding, state.outcome_prior, state.structure.content
     header = _Header(
         history=state.history,
+        level=state.level,
         searched_rows=state.searched_rows,
         counters=state.counters,
         fields=structure.fields,
@@ -104,6 +106,7 @@ def load_state(folder: Path, encoder: Encoder) -> WarmStartState:
         encoding=encoding,
         evidence=Evidence(wins),
         structure=Structure(header.fields, encoding.fallbacks, basis, header.variances, header.half_lives, header.aged),
+        level=header.level,
         searched_rows=header.searched_rows,
         counters=header.counters,
         posterior=Posterior(*map(section("posterior").__getitem__, _POSTERIOR)) if section("posterior") else None,
