@@ -48,8 +48,9 @@ def fit_clicks(data: Prepared, trainer: Trainer, method: str) -> tuple[ClickFit,
     _move_by_worth(data, fit.network)
     own_held_out = fit.held_out["randomized"].sum() if len(fit.randomized) else 0
     _calibrate(data, trainer, fit.network, fit.randomized.head(len(fit.randomized) - int(own_held_out)))
-    found = (probabilities(trainer, fit.network, fit.held_out, calibrated) for calibrated in (True, False))
-    return fit, HeldOut(*found)
+    served = probabilities(trainer, fit.network, fit.held_out)
+    uncalibrated = probabilities(trainer, fit.network, fit.held_out, False) if fit.network.calibration else served
+    return fit, HeldOut(served, uncalibrated)
 
 
 def finish(data: Prepared, trainer: Trainer, fit: ClickFit) -> Finished:
