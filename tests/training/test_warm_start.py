@@ -104,3 +104,9 @@ def test_a_version_of_format_1_is_judged_against_and_goes_on(tmp_path):
     assert trained.manifest.training["gate"]["against"] == trained.manifest.training["warm_start"] == old.version
     for name in ("pctr", "pcvr"):
         assert (predict(rows, models)[name] / before[name]).log().abs().mean() < 0.15
+
+
+def test_each_run_finds_where_its_own_positions_start(models):
+    for day, top in ((3, 0), (4, 1)):
+        trained = go_on(days(day, day + 1).with_columns(pl.col("position") - 1 + top), models)
+        assert (trained.manifest.training["top_position"], len(trained.manifest.curve.positions)) == (top, 4)

@@ -94,9 +94,8 @@ def _read(
 ) -> Log:
     files, config = opened.files, opened.config
     if current and warm_start:
-        top = 1 if opened.decisions else current.manifest.training["top_position"]
         return read_log(
-            files, config, group, schema=current.manifest.encoder, top=top, learned=learned_rows(current), sizes=sizes
+            files, config, group, schema=current.manifest.encoder, learned=learned_rows(current), sizes=sizes
         )
     other = OtherVersion(current.scorer, config.features.declared()) if current and group.size == 1 else None
     carried = [*carried, *(other.columns(files, strict=False) if other else ())]
