@@ -75,6 +75,14 @@ def test_a_version_that_is_held_back_exits_3_and_keeps_its_verdict(first, models
     assert "Cannot tell" in (models / result["version"] / "report.html").read_text()
 
 
+def test_an_ad_that_leaps_to_the_top_is_held_back_where_bursts_cannot_be_found(tmp_path):
+    config = CONFIG.changed("columns", ad=None)
+    train(OLD, config, tmp_path)
+    bot = (pl.col("ad") == 24) & (pl.col("request") > 4300)
+    attacked = train(LOG.with_columns(click=pl.when(bot).then(1).otherwise("click")), config, tmp_path)
+    assert "leap above all others" in attacked.objection
+
+
 def test_a_promotion_during_training_is_not_overruled(first, models, monkeypatch):
     other, judge = train(LOG, CONFIG, models, promote=False), pipeline.judge
     assert not other.promoted and other.objection is None

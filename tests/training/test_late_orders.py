@@ -111,11 +111,20 @@ def test_missing_days_of_orders_teach_nothing(tmp_path):
 
 
 def test_orders_that_have_only_a_date_leave_no_gaps():
+    ordered = pl.col("conversion_time").is_not_null()
     orders = orders_at(RATE).select("id", conversion_time=(pl.col("time") // DAY + 1) * DAY)
     clicks = ROWS.filter(click=1).join(
         within(0, 14, orders.with_columns(time="conversion_time")).drop("time"), "id", "left"
     )
-    assert find_gaps(clicks.with_columns(observed_until=pl.lit(None, pl.Float64))).spans == []
+    assert find_gaps(clicks.with_columns(observed_until=pl.lit(None, pl.Float64), outcome=ordered)).spans == []
+
+
+def test_earlier_orders_that_have_no_time_leave_no_gap():
+    timed = pl.when(pl.col("time") > START + 13 * DAY, outcome=1).then(pl.col("time") + 60)
+    clicks = ROWS.filter(click=1).with_columns(outcome=pl.col("id") % 2, observed_until=pl.lit(None, pl.Float64))
+    clicks = clicks.with_columns(conversion_time=timed)
+    assert find_gaps(clicks).spans == []
+    assert len(find_gaps(clicks.with_columns(outcome=pl.col("conversion_time").is_not_null())).spans) == 1
 
 
 def test_evaluate_allows_for_the_orders_that_are_still_to_come(models):

@@ -33,12 +33,16 @@ class OrderGaps:
 
 
 def find_gaps(clicks: pl.DataFrame) -> OrderGaps:
-    """Among clicks with their conversions' times. What follows the last order is no gap: it is not yet known."""
+    """Among clicks with their conversions' times. What follows the last order is no gap: it is not yet known.
+
+    An order without a time, as from an earlier run that had none, counts as having come with its click.
+    """
     if "conversion_time" not in clicks or clicks["conversion_time"].count() < _FEWEST_MISSED:
         return OrderGaps([])
     orders = clicks.drop_nulls("conversion_time")
     made, known = clicks["time"].to_numpy(), clicks["observed_until"].fill_null(np.inf).to_numpy()
-    arrivals = np.unique(np.append(orders["conversion_time"].to_numpy(), made.min()))
+    came = clicks.filter(pl.col("outcome") > 0).select(pl.coalesce("conversion_time", "time")).to_series()
+    arrivals = np.unique(np.append(came.to_numpy(), made.min()))
     delays: Floats = np.sort((orders["conversion_time"] - orders["time"]).to_numpy())
     pauses = np.diff(arrivals)
 

@@ -21,6 +21,7 @@ _LEVEL_JUMP = 1.3
 _PCVR_FALL, _PCVR_RISE = 0.55, 3.5
 _CURVE_JUMP = 0.22  # in log examination, beyond both curves' own uncertainty
 _AD_JUMP = np.log(3.5)  # in one ad's odds, against all ads' change
+_AD_PCTR_JUMP = 1.5  # it must rise this much too, since near 1 the odds leap while the auction hardly changes
 _MANY_ADS_JUMP, _MANY = np.log(2), 0.25
 _LASTING_SECONDS = 18 * 3600  # a rise counts as proven once half of the ad's clicks are this much older than its last
 _LASTING_SHARE = 0.35  # or this share of the rows' span, where they cover less
@@ -134,7 +135,8 @@ def compare_ads(case: Case, rows: pl.DataFrame, unit: str | None) -> None:
     )
     lasting = min(_LASTING_SECONDS, _LASTING_SHARE * np.ptp(rows["time"].to_numpy())) if "time" in rows else 0
     top = ads[AGAINST_PCTR].to_numpy().max()
-    leaps = ads.filter(pl.col("move") > _AD_JUMP, pl.col("pctr") > top, pl.col("lasted").fill_null(0) <= lasting)
+    rose = (pl.col("move") > _AD_JUMP) & (pl.col("pctr") > _AD_PCTR_JUMP * pl.col(AGAINST_PCTR))
+    leaps = ads.filter(rose, pl.col("pctr") > top, pl.col("lasted").fill_null(0) <= lasting)
     known = ads.filter(~pl.col("new"))
     share = float(known.filter(pl.col("move").abs() > _MANY_ADS_JUMP)["rows"].sum()) / max(
         float(known["rows"].sum()), 1
