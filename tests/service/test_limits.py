@@ -8,8 +8,10 @@ import socket
 import zlib
 from contextlib import suppress
 from pathlib import Path
+import weakref
 
 import pytest
+from topslot.server.refusals import Overloaded, refusal_for
 
 from making import FIXTURES, eventually, serving
 from topslot.server.connection import MAX_HEAD_BYTES, MAX_PIPELINED
@@ -102,3 +104,20 @@ def test_metrics_outlive_their_folder_and_count_unknown_paths(server):
     (folder,) = (file.parent for file in Path("/dev/shm").glob(f"topslot-metrics-*/{server.worker}-*.json"))
     shutil.rmtree(folder, ignore_errors=True)
     eventually(lambda: server.metric('topslot_errors_total{endpoint="other",status="404"}') == 1)
+
+
+def test_a_refusal_does_not_keep_its_request():
+    class Body:
+        pass
+
+    def refuse(body):
+        try:
+            raise Overloaded
+        except Overloaded as error:
+            refusal = refusal_for(error)  # this frame holds the refusal, whose traceback held this frame
+            assert refusal.status == 503
+
+    kept = weakref.ref(body := Body())
+    refuse(body)
+    del body
+    assert kept() is None

@@ -15,6 +15,7 @@ import pytest
 from making import FIXTURES, clone_version, decisions_in, edit_manifest, eventually, serving
 from topslot.server.admission import Admission
 from topslot.server.balance import Balancer
+from topslot.server.loop import Loop
 from topslot.server.refusals import Overloaded
 from topslot.server.supervisor import listen
 from topslot.versions.store import ModelStore
@@ -162,6 +163,26 @@ def test_overload_gets_503_with_retry_after(models):
         assert set(kinds) == {(b"200", False), (b"503", True)} and kinds[b"200", False] >= 16
         assert server.metric("topslot_shed_total") == kinds[b"503", True]
         assert server.post("/rank", content=body).status_code == 200
+
+
+def test_waiting_connections_are_accepted_within_a_few_turns():
+    async def accepted_in(turns):
+        transports = []
+
+        class Kept(asyncio.Protocol):
+            connection_made = transports.append
+
+        listener = listen("127.0.0.1", 0)
+        clients = [socket.create_connection(listener.getsockname(), 10) for _ in range(50)]
+        server = await asyncio.get_running_loop().create_server(Kept, sock=listener)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        for opened in (server, *clients, *transports):
+            opened.close()
+        return len(transports)
+
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        assert runner.run(accepted_in(10)) == 50
 
 
 def test_a_shadow_version_shows_in_metrics_only(models):

@@ -18,10 +18,9 @@ from topslot.server.metrics import Metrics
 
 _MAX_WAITING_BYTES = 64 << 20
 _MAX_FILE_SECONDS = 3600
-_RECORDS_A_WRITE = 256
+_RECORDS_A_WRITE = 64  # more makes fewer calls, but no longer fits the CPU's cache
 _COMPRESSION: dict[int, int] = {
     zstd.CompressionParameter.compression_level: 1,
-    zstd.CompressionParameter.window_log: 22,
     zstd.CompressionParameter.checksum_flag: 1,
 }
 

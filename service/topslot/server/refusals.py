@@ -31,6 +31,12 @@ class Overloaded(Refusal):
 
 def refusal_for(error: Exception) -> Refusal:
     """Call it while handling the error, so that a fault of the service's own is logged with its trace."""
+    refusal = _as_refusal(error)
+    error.__traceback__ = error.__context__ = None  # or their frames would keep the body until a garbage collection
+    return refusal
+
+
+def _as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, RequestError | msgspec.ValidationError):

@@ -98,7 +98,7 @@ def _uvicorn_config(settings: Settings, metrics_folder: Path) -> uvicorn.Config:
         factory=True,
         interface="asgi3",
         workers=settings.workers,
-        loop="uvloop",
+        loop="topslot.server.loop:Loop",
         http=cast(type[asyncio.Protocol], connection),
         ws="none",
         lifespan="on",
