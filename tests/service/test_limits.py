@@ -5,16 +5,16 @@ import json
 import resource
 import shutil
 import socket
+import weakref
 import zlib
 from contextlib import suppress
 from pathlib import Path
-import weakref
 
 import pytest
-from topslot.server.refusals import Overloaded, refusal_for
 
 from making import FIXTURES, eventually, serving
 from topslot.server.connection import MAX_HEAD_BYTES, MAX_PIPELINED
+from topslot.server.refusals import Overloaded, refusal_for
 
 HEALTH = b"GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n"
 
