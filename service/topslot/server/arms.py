@@ -40,7 +40,7 @@ class _UnitReader:
     def _before_the_candidates(self, body: bytes) -> str:
         """The usual case, which need not pass over most of the body. A cut at any other place is not valid JSON."""
         try:
-            head = self._head.decode(body[: body.index(b'"candidates"')] + b'"":0}')
+            head: Any = self._head.decode(body[: body.index(b'"candidates"')] + b'"":0}')
         except ValueError:
             return ""
         return text_of(head.context and head.context.unit) if self._by else _of_request(head)
