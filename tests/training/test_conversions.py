@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from making import SHUFFLED_COLUMNS, config_of, outputs_of, prepared, shuffled_log
+from topslot_training import predict, train
 from topslot_training.methods.click.finishing import fit_clicks
 from topslot_training.methods.conversion import estimators
 from topslot_training.methods.conversion.esmm import entire_space_losses
@@ -174,3 +175,9 @@ def test_the_sum_of_heavy_tailed_values_is_calibrated():
     orders = frame.filter(ever=1)
     assert found[orders["ad"].to_numpy()].sum() == pytest.approx(orders["worth"].sum(), rel=0.05)
     assert found[1::2].mean() / found[::2].mean() == pytest.approx(4, rel=0.25)
+
+
+def test_a_method_that_sees_unclicked_rows_is_calibrated_on_coat_s_random_pairs(shared, tmp_path):
+    train(shared / "data/coat/train.parquet", shared / "configs/coat.toml", tmp_path, conversion_method="esmm")
+    scored = predict(shared / "data/coat/test.parquet", tmp_path)
+    assert scored["pcvr"].sum() == pytest.approx(scored["liked"].sum(), rel=0.1)

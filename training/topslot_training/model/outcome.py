@@ -68,18 +68,22 @@ class OutcomeTower(nn.Module):
     """The logit of a conversion after a click, or of the grade scaled to between 0 and 1.
 
     It starts as the exact wide model. A conversion method may move that model's effects, and train the correction.
+    The correction is not given the click network's signals. They tell which of their own rows were clicked, and a
+    method that learns from unclicked rows too would take that for a sign of converting.
     """
 
     def __init__(self, click: ClickNetwork, wide: WideTower) -> None:
         super().__init__()
-        self.wide, self.linear = wide, SplitLinear(tower_parts(click), 1, zero=True)
-        self.hidden, self.output = SplitLinear(tower_parts(click), _HIDDEN), output_layer(_HIDDEN)
+        self._parts = len(click.number_parts)
+        self.wide, self.linear = wide, SplitLinear(click.number_parts, 1, zero=True)
+        self.hidden, self.output = SplitLinear(click.number_parts, _HIDDEN), output_layer(_HIDDEN)
 
     def parameter_groups(self) -> list[ParameterGroup]:
         return [weight_matrices(self.hidden, self.output)]
 
     def forward(self, given: TowerInputs) -> Tensor:
-        correction = self.linear(given.numbers) + self.output(self.hidden(given.numbers).relu())
+        numbers = given.numbers[: self._parts]
+        correction = self.linear(numbers) + self.output(self.hidden(numbers).relu())
         logit: Tensor = self.wide(given) + correction.squeeze(1)
         return logit.clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
 
