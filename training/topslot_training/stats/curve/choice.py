@@ -25,7 +25,7 @@ NOTES: dict[Source, str] = {
     "movement": "Measured on ads that moved between positions. This holds unless the ranker used a signal, "
     "varying from request to request, that also predicts clicks; only randomised pages can check that.",
     "pooled": "Randomised pages and ads that moved between positions agree, and are pooled.",
-    "features": "Not identifiable: too few randomised pages, and too few ads that move. The curve is what is "
+    "features": "Not identifiable: too few clicks on randomised pages and on ads that move. The curve is what is "
     "left of the raw CTR once the features have explained what they can, flattened where ads stay in one slot. "
     "It is a guess, and so is the level of pctr: `topslot serve --explore` collects what would settle both.",
     "none": "The log has one position or none, so there is no curve to measure.",
