@@ -82,14 +82,16 @@ def wide():
 
 
 def plot():
-    """Error against seconds, from the three parts above."""
-    figure, panels = pyplot.subplots(1, 3, figsize=(10, 3), layout="constrained")
-    for panel, name in zip(panels, ("market", "shop", "10 million rows"), strict=True):
-        for tool, point in json.loads((WORK / f"speed-{name}.json").read_text()).items():
+    """Error against seconds, from those of the three parts above that have been run."""
+    saved = sorted(WORK.glob("speed-*.json"))
+    figure, (panels,) = pyplot.subplots(1, len(saved), figsize=(4 * len(saved), 3), layout="constrained", squeeze=False)
+    for panel, path in zip(panels, saved, strict=True):
+        name = path.stem.removeprefix("speed-")
+        for tool, point in json.loads(path.read_text()).items():
             panel.plot(*point, "o", color="tab:blue" if tool == "topslot" else "grey")
-            panel.annotate(tool, point, (0, 6), textcoords="offset points", ha="center", fontsize=9)
+            panel.annotate(tool, point, (6, -3), textcoords="offset points", fontsize=9)
         panel.set(
-            title=name, xlabel="seconds", xlim=(0, 1.2 * panel.get_xlim()[1]), ylim=(0, 1.15 * panel.get_ylim()[1])
+            title=name, xlabel="seconds", xlim=(0, 1.25 * panel.get_xlim()[1]), ylim=(0, 1.15 * panel.get_ylim()[1])
         )
     panels[0].set_ylabel("excess log loss x 1000")
     figure.savefig(HERE.parent / "docs/training-time.png", dpi=90)
