@@ -17,10 +17,6 @@ def excess_log_loss(truth: Floats, predicted: Floats) -> float:
     return float(np.mean(rel_entr(truth, predicted) + rel_entr(1 - truth, 1 - predicted)))
 
 
-def log_loss(clicks: Floats, predicted: Floats) -> float:
-    return float(-np.log(np.where(clicks, predicted, 1 - predicted)).mean())
-
-
 def regret(auctions: pl.DataFrame, pctr: Floats, curve: Curves) -> float:
     """The share of the best possible auction value that ranking by bid x pctr loses."""
     bids, truth, predicted = (

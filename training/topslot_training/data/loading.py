@@ -84,7 +84,7 @@ def read_log(
     bounds, strays = _bounds(tally, config, top, findings)
     kept_repeat = _kept_repeat(repeats, config, count, findings)
     stored = StoredRows(spill, spill.read(0).schema, repeats, kept_repeat, bounds if strays else None, bounds.top)
-    row_bytes = group.all_reduce(np.array([spill.bytes]))[0] / count
+    row_bytes = group.total(spill.bytes) / count
     log = Log.of(
         source, stored, group, (sizes or Sizes()).for_rows_of(row_bytes), count - repeats.count * (not kept_repeat)
     )

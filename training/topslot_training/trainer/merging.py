@@ -15,7 +15,7 @@ from topslot_training.model.layers import Table
 from topslot_training.runtime.process_group import ProcessGroup
 from topslot_training.trainer.step import Step
 
-_TINY = 1e-20
+_TINY = 1e-20  # gives a rank a say on each row that it changed, and is too small to outweigh any real gradient
 
 
 @contextmanager

@@ -24,7 +24,7 @@ _LEAP_DAYS = 30
 
 def check_rows(log: Log, hourly: pl.DataFrame, current: Current | None, spelled: Spellings) -> list[Finding]:
     """`hourly` has the `hourly_totals` of the log's own rows. Every rank must call this, since it gathers rows."""
-    since = log.group.all_reduce(np.array([_new_since(log, current) if log.group.leads else 0.0]))[0]
+    since = log.group.total(_new_since(log, current) if log.group.leads else 0.0)
     new, own_earlier = _split(log, hourly, since)
     stored = current.replay if current and len(current.replay) else own_earlier
     reference, checked = (
