@@ -95,12 +95,18 @@ def triton():
             print(f"{module.__name__} differs from predict by at most {np.abs(found - expected).max():.0e}\n")
 
 
-def catalogue(count):
-    """The shop's model, refreshed with this many more ads: copies of its own under new ids."""
-    table, models = WORK / f"ads-{count}.parquet", WORK / f"model-shop-{count}"
-    if not models.exists():
+def new_ads(count):
+    """A file with copies of the shop's ads under new ids."""
+    if not (table := WORK / f"ads-{count}.parquet").exists():
         ads = shop_ads().sample(count, with_replacement=True, seed=0)
         ads.with_columns(ad_id="new" + pl.int_range(count).cast(pl.String)).write_parquet(table)
+    return table
+
+
+def catalogue(count):
+    """The shop's model, refreshed with this many more ads."""
+    table, models = new_ads(count), WORK / f"model-shop-{count}"
+    if not models.exists():
         shutil.copytree(shop_model(), models)
         seconds, megabytes, _ = timed([*TOPSLOT, "refresh", "--models", models, "--table", f"ads={table}"])
         print(f"Refreshing with {count:,} ads takes {seconds:.1f} s and {megabytes:,.0f} MB\n")

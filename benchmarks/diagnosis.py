@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from topslot_training.stats.curve.measure import collect_evidence, decide
 
 from harness import HERE, WORK, peer_bin, run_parts, show, timed
-from inprocess import read
 from topslot_training import diagnose
 from topslot_training.config import parse_config
+from topslot_training.data.loading import read_log
+from topslot_training.data.reading.files import find_files
+from topslot_training.methods.prepared import measure_curve
 from topslot_training.simulation.feedback import CONFIG, simulate
 from topslot_training.simulation.settings import MarketSettings
 from topslot_training.simulation.users import make_users
@@ -46,8 +47,7 @@ def coverage():
         hits = []
         for seed in range(400, 440):
             simulation = simulate(MarketSettings(seed=seed, keywords=300, **settings))
-            log = read(simulation.log, MARKET.changed("features", categorical=[], numeric=[], context=[]))
-            curve = decide(log, collect_evidence(log), from_features=None)
+            curve = measure_curve(read_log(find_files(simulation.log, MARKET.reading), MARKET)).curve
             hits += [
                 (p.low <= x <= p.high, abs(p.examination / x - 1))
                 for p, x in zip(curve.positions[1:], simulation.curve[1:], strict=True)

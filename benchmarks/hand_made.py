@@ -49,10 +49,8 @@ def hand_made(log, auctions, ads, queries):
     for table, key in ((ads, "ad_id"), (queries, "query_id")):
         rows = rows.join(table, on=key, how="left", maintain_order="left")
     query, title = (pl.col(name).str.to_lowercase().str.extract_all(r"\w+") for name in ("query", "title"))
-    overlap, one_width = (
-        query.list.set_intersection(title).list.len(),
-        len(ads["ad_vector"][0]) == len(queries["query_vector"][0]),
-    )
+    overlap = query.list.set_intersection(title).list.len()
+    one_width = len(ads["ad_vector"][0]) == len(queries["query_vector"][0])
     rows = rows.with_row_index("row").with_columns(
         period=pl.col("time").dt.truncate("1h"),
         overlap=overlap,

@@ -1,17 +1,12 @@
-"""Whether the intervals of evaluate and experiment cover a known truth, what explanations show, and what they cost."""
+"""Whether the intervals of evaluate and experiment cover a known truth, and what explanations show."""
 
-import os
-
-import msgspec
 import numpy as np
 import polars as pl
 from scipy.special import logit
 
 import workload
 from harness import DATA, TOPSLOT, WORK, run_parts, show, timed, train
-from topslot.api.responses import Decided, Page
-from topslot.decisions.records import encode_decision, zstd
-from topslot.versions.split import UNITS, Assignment, Split
+from topslot.versions.split import UNITS
 from topslot_training import evaluate, predict
 from topslot_training.analysis.evaluation.baseline import BASELINE, LEVELLED, PositionLevels
 from topslot_training.analysis.experiment.arms import Arms
@@ -114,56 +109,5 @@ def explanations():
     show(["Feature", "Mean absolute contribution", "99th percentile", "Importance"], table)
 
 
-def decisions(count):
-    """A folder with this many pages of four ads from a 10% split, and a file of their clicks."""
-    folder, random, split = WORK / f"split-{count}", np.random.default_rng(0), Split("old", "new", 0.1)
-    if not folder.exists():
-        folder.mkdir()
-        ids, page = list("abcdefgh"), Page([0, 1, 2, 3], [0.5] * 4, [0.1] * 4, {"no_slot": [4, 5, 6, 7]})
-        candidates = {"id": ids, "bid": [1.0] * 8, "features": {"ad": ids}}
-        with zstd.open(folder / "decisions.jsonl.zst", "wb") as file:
-            for name in map(str, range(count)):
-                arm = Assignment("old", "new", 0.1, None, unit=(unit := split.hash(name)), treated=split.treats(unit))
-                decided = Decided("new" if arm.treated else "old", name, ids, {"pctr": np.full(8, 0.1)}, True, page)
-                body = msgspec.json.encode({"request_id": name, "slots": 4, "candidates": candidates})
-                file.write(encode_decision(body, decided, arm) + b"\n")
-        pages, slots = np.nonzero(random.random((count, 4)) < 0.1)
-        clicks = pl.DataFrame({"request_id": pages, "id": np.array(ids)[slots], "event": "click"})
-        clicks.write_parquet(folder.with_suffix(".parquet"))
-    return [folder, "--events", folder.with_suffix(".parquet")]
-
-
-def growth():
-    """Each command's CPU time and peak memory, on some rows and on ten times as many."""
-    models = ["--models", workload.model(200_000, IDS)]
-
-    def scored(count):
-        folder = WORK / f"scored-{count}"
-        if not folder.exists():
-            folder.mkdir()
-            for file in workload.log(count, IDS).iterdir():
-                rows = pl.read_parquet(file).with_columns(old=(0.05 + 0.01 * pl.col("match")).abs())
-                rows.write_parquet(folder / file.name)
-        return [folder, *models, "--baseline", "old", "--by", "device", "--by", "price"]
-
-    def unscored(count):
-        return [workload.log(count, IDS), *models, "--out", WORK / "out.parquet"]
-
-    commands = [
-        ("evaluate", 1_000_000, scored),
-        ("explain", 20_000, unscored),
-        ("experiment", 100_000, decisions),
-    ]
-    rows = []
-    for verb, size, options in commands:
-        costs = []
-        for count in (size, 10 * size):
-            command, before = [*TOPSLOT, verb, *options(count)], sum(os.times()[2:4])
-            megabytes = timed(command)[1]
-            costs.append(f"{count:,}: {sum(os.times()[2:4]) - before:.1f} s, {megabytes:,.0f} MB")
-        rows.append([verb, *costs])
-    show(["", "Rows or requests", "Ten times as many"], rows)
-
-
 if __name__ == "__main__":
-    run_parts(__doc__, baseline_coverage, split_coverage, explanations, growth)
+    run_parts(__doc__, baseline_coverage, split_coverage, explanations)

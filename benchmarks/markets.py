@@ -20,7 +20,7 @@ FRESH = {
     "ten slots": {"slots": 10, "pages": 20_000, "keywords": 300, "decay": 0.8},
     "no ad moves": {"frozen": True, "keywords": 1500},
 }
-FIRST_FRESH_SEED = 301  # no setting of topslot was chosen on these draws, though two were on earlier draws of the kinds
+FIRST_FRESH_SEED = 311  # no setting of topslot was chosen on these draws, though some were on other draws of the kinds
 RIVALS = [("LightGBM", False), ("LightGBM", True), ("CatBoost", True), ("DeepFM", False), ("DCNv2", True)]
 
 

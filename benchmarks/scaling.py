@@ -1,49 +1,15 @@
-"""Memory against rows, two ranks in two network namespaces (as root), and tables over 2 GB."""
+"""Fifty million rows, two ranks in two network namespaces (as root), and tables over 2 GB."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 
-import numpy as np
-
 import workload
-from harness import (
-    TOPSLOT,
-    WORK,
-    epoch_rate,
-    load,
-    on_core,
-    run_parts,
-    show,
-    timed,
-    topslot_server,
-    train,
-)
+from harness import TOPSLOT, WORK, epoch_rate, load, on_core, run_parts, show, timed, topslot_server, train
 
 IDS = 100_000
-
-
-def memory():
-    """With and without the time and the request, since the split then works differently."""
-    untimed, rows = WORK / "untimed.toml", {}
-    untimed.write_text(re.sub(r"(?m)^(time|request) = .*$", "", (config := workload.config(narrow=True)).read_text()))
-    for count in (1_000_000, 10_000_000):
-        log = workload.log(count, IDS)
-        costs = {
-            "`train`": train(log, config)[1:3],
-            "`train`, without `time` and `request`": train(log, untimed)[1:3],
-            "`diagnose`": timed([*TOPSLOT, "diagnose", log, "--config", config, "--report", WORK / "out.html"])[:2],
-        }
-        for name, cost in costs.items():
-            rows.setdefault(name, []).append(cost)
-    cells = [
-        [name, *(f"{s:.0f} s, {mb:,.0f} MB" for s, mb in (few, many)), "{:.1f}x, {:.2f}x".format(*np.divide(many, few))]
-        for name, (few, many) in rows.items()
-    ]
-    show(["", "1 million rows", "10 million rows", "Ratios"], cells)
 
 
 def fifty_million():
@@ -55,11 +21,9 @@ def fifty_million():
 
 
 def ranks():
-    log, config, names = (
-        workload.log(10_000_000, IDS),
-        workload.config(),
-        [f"topslot{os.getpid()}{side}" for side in "ab"],
-    )
+    log = workload.log(10_000_000, IDS)
+    config = workload.config()
+    names = [f"topslot{os.getpid()}{side}" for side in "ab"]
     _, alone_seconds, _, alone = train(log, config, launcher=on_core(0, TOPSLOT))
 
     def ip(*words):
@@ -113,4 +77,4 @@ def large_tables():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, memory, fifty_million, ranks, large_tables)
+    run_parts(__doc__, fifty_million, ranks, large_tables)

@@ -1,4 +1,4 @@
-"""The default `train` and one epoch beside other tools, and the time of everything else that users call."""
+"""The default `train` and one epoch beside other tools, and what a single call costs."""
 
 import json
 import shutil
@@ -121,18 +121,10 @@ def one_epoch():
     show(["", "Rows a second", "Peak MB"], rows + theirs)
 
 
-def scoring():
-    log, models = workload.log(ROWS), workload.model()
-    pl.scan_parquet(log).drop("tokens").sink_csv(WORK / "log.csv")
-    with_lists = workload.model(1_000_000, lists=True)
-    commands = {
-        "predict, Parquet to Parquet": ["predict", log, "--models", models, "--out", WORK / "out.parquet"],
-        "predict, CSV to CSV": ["predict", WORK / "log.csv", "--models", models, "--out", WORK / "out.csv"],
-        "predict with a list feature": ["predict", log, "--models", with_lists, "--out", WORK / "out.parquet"],
-        "evaluate": ["evaluate", log, "--models", models],
-    }
-    rows = [[name, f"{ROWS / timed([*TOPSLOT, *command])[0]:,.0f} rows a second"] for name, command in commands.items()]
-    rows.append(["`--help`", f"{per_call(timed, [[*TOPSLOT, '--help']] * 5):.2f} s"])
+def starting():
+    """What `growth.py` leaves out, because it does not grow with a log."""
+    models = workload.model()
+    rows = [["`topslot --help`", f"{per_call(timed, [[*TOPSLOT, '--help']] * 5):.2f} s"]]
     rows.append(["Loading and verifying a version", f"{per_call(Scorer.load, [models] * 3):.2f} s"])
     scorer = Scorer.load(models)
     for size in (1, 100):
@@ -144,4 +136,4 @@ def scoring():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, market, shop, wide, plot, one_epoch, scoring)
+    run_parts(__doc__, market, shop, wide, plot, one_epoch, starting)

@@ -45,20 +45,24 @@ def rows(count, ids=1_000_000, seed=0, start=0):
     )
 
 
-def log(count, ids=1_000_000):
-    return _written(WORK / f"log-{count}-{ids}", count, lambda size, start: rows(size, ids, start=start))
+def log(count, ids=1_000_000, first_row=0, ending="parquet"):
+    def rows_from(size, start):
+        made = rows(size, ids, start=first_row + start)
+        return made.drop("tokens") if ending == "csv" else made
+
+    return _written(WORK / f"log-{count}-{ids}-{first_row}-{ending}", count, rows_from, ending)
 
 
 def wide_log(count):
     return _written(WORK / f"wide-{count}", count, lambda size, start: wide_rows(size, start).drop("true_ctr"))
 
 
-def _written(folder, count, rows_from):
-    """A folder of Parquet files."""
+def _written(folder, count, rows_from, ending="parquet"):
     if not folder.exists():
         folder.mkdir()
         for start in range(0, count, _FILE_ROWS):
-            rows_from(min(_FILE_ROWS, count - start), start).write_parquet(folder / f"{start:010}.parquet")
+            made = rows_from(min(_FILE_ROWS, count - start), start)
+            getattr(made, f"write_{ending}")(folder / f"{start:010}.{ending}")
     return folder
 
 

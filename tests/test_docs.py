@@ -187,3 +187,13 @@ def test_a_kind_a_backbone_and_a_method_are_added_as_the_manual_says(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", WITH_ADDITIONS], cwd=tmp_path, env=os.environ | paths)
     low, high = map(float, printed.split())
     assert low < 0.7 * high
+
+
+def test_every_benchmark_that_the_manual_names_can_start(tmp_path, monkeypatch):
+    monkeypatch.setenv("BENCHMARK_WORK", str(tmp_path))
+    named = re.findall(r"`python benchmarks/(\w+)\.py([\w ]*)`", (ROOT / "docs/benchmarks.md").read_text())
+    checks = "".join(
+        f"\nimport {script}" + "".join(f"; {script}.{p}" for p in parts.split()) for script, parts in named
+    )
+    assert len(named) > 10
+    subprocess.run([sys.executable, "-c", checks], cwd=ROOT / "benchmarks", check=True)

@@ -28,10 +28,8 @@ def network(kind, sizes, numeric):
     from torch_rechub.basic.features import DenseFeature, SparseFeature
     from torch_rechub.models.ranking import DCNv2, DeepFM, WideDeep
 
-    dense, sparse = (
-        [DenseFeature(name) for name in numeric],
-        [SparseFeature(name, size, 16) for name, size in sizes.items()],
-    )
+    dense = [DenseFeature(name) for name in numeric]
+    sparse = [SparseFeature(name, size, 16) for name, size in sizes.items()]
     layers = {"dims": [256, 128, 64], "dropout": 0.0, "activation": "relu"}
     if kind == "DCNv2":
         return DCNv2(dense + sparse, 2, layers)

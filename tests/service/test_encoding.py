@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from topslot.features.batch import BatchLayout
 from topslot.features.encoder import Encoder
+from topslot.features.fields import FieldLookup
 from topslot.features.kinds.text import normalise
 from topslot.features.matches import overlap
 from topslot.features.scaling import Projection
@@ -58,7 +59,7 @@ def make_encoders():
         f.name: [[v] if f.kind == "list" else v if f.form in ("id", "bag") else None for v in "ab"]
         for f in SCHEMA.features
     }
-    keys = np.unique(np.concatenate(plain.keys(plain.parse(seen))))
+    keys = np.unique(np.concatenate(FieldLookup(plain.schema, ()).keys(plain.parse(seen))))
     plain.vocabulary = Vocabulary.build(keys, np.arange(len(keys)))
     stored = []
     for table in SCHEMA.tables:

@@ -93,10 +93,8 @@ def cvr(ad):
 
 def log_with_conversions():
     """Over 100 hours, with delays whose median is 20 hours: about two in five orders are still to come."""
-    frame, random = (
-        shuffled_log(8000).with_columns(time=1_700_000_000 + 45 * pl.col("request")),
-        np.random.default_rng(5),
-    )
+    frame = shuffled_log(8000).with_columns(time=1_700_000_000 + 45 * pl.col("request"))
+    random = np.random.default_rng(5)
     ever = pl.col("click") * (random.random(len(frame)) < cvr(frame["ad"].to_numpy()))
     frame = frame.with_columns(ever=ever, bought_at=pl.col("time") + 20 * 3600 * random.lognormal(0, 0.8, len(frame)))
     return frame.with_columns(bought=pl.col("ever") * (pl.col("bought_at") <= pl.col("time").max()))
@@ -134,7 +132,7 @@ def test_every_method_survives_a_batch_with_no_clicks(delayed, method):
     for stage in CONVERSION_METHODS[method](problem):
         for step in stage.steps:
             step.module.train()
-            step.take(batch, 1000)
+            step.take([batch], 1000)
             assert all(parameter.isfinite().all() for parameter in step.module.parameters())
 
 

@@ -6,6 +6,8 @@ from making import CURVE, SHUFFLED_COLUMNS, config_of, market_config, read_log, 
 from topslot_training.methods.prepared import measure_curve
 from topslot_training.simulation.feedback import simulate
 from topslot_training.simulation.settings import MarketSettings
+from topslot_training.stats.curve.pooling import probability_of_no_bias, trust_in_movement
+from topslot_training.stats.curve.posterior import fit_curve
 from topslot_training.stats.curve.wins import within_cells
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"])
@@ -79,3 +81,26 @@ def test_segments_get_curves_only_where_they_differ():
         curve = curve_of(pl.concat([desktop, mobile]), config)
         assert list(curve.segments) == expected
         np.testing.assert_allclose(curve.table()[-1], mobile_curve, rtol=0.2)
+
+
+def test_the_probability_of_no_bias_by_hand():
+    """With noise of 0.3 and a bias of 0.4, a gap of 0 is 0.3 / 0.5 times as likely under either bias."""
+    assert probability_of_no_bias(0, 0.3**2) == pytest.approx(0.8 / (0.8 + 0.2 * 0.6))
+    assert probability_of_no_bias(0.5, 0.05**2) < 1e-6 < 0.5 < probability_of_no_bias(-0.2, 0.1**2)
+
+
+@pytest.mark.parametrize(
+    ("moved", "random", "clicks", "expected"),
+    [
+        (0.5, 0.65, 220, (0.5, 0.56)),  # a gap of about two standard errors moves the curve only part of the way
+        (0.5, 0.65, 20_000, (0.645, 0.655)),
+        (1.0, 1.35, 280, (1.0, 1.03)),  # to believe these pages, a lower slot would have to get more attention
+    ],
+)
+def test_random_pages_overrule_moving_ads_as_far_as_their_evidence_goes(moved, random, clicks, expected):
+    def wins(examination, count):
+        return np.array([[0, examination], [1, 0]]) * count / (1 + examination)
+
+    randomized, movement = wins(random, clicks), wins(moved, 20_000)
+    pooled = fit_curve(randomized + trust_in_movement(randomized, movement).share * movement)
+    assert expected[0] < np.exp(pooled.mean[1]) < expected[1]

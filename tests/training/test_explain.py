@@ -63,10 +63,8 @@ def test_a_file_by_key_and_a_request_with_whole_features_agree(shop, tmp_path):
     log, whole, models = shop
     log.head(3).with_columns(pl.col("liked").list.join("|")).write_csv(tmp_path / "rows.csv")
     assert explain(tmp_path / "rows.csv", models, tmp_path / "out.csv") == 3
-    written, direct = (
-        pl.read_csv(tmp_path / "out.csv"),
-        Scorer.load(models).explain(whole.head(3).to_dict(as_series=False)),
-    )
+    written = pl.read_csv(tmp_path / "out.csv")
+    direct = Scorer.load(models).explain(whole.head(3).to_dict(as_series=False))
     assert all(written[name].to_numpy() == pytest.approx(values, abs=1e-4) for name, values in direct.items())
     assert explain(log.clear(), models).columns[-1] == "contribution_title"
     with pytest.raises(LogError, match="already has a column `base_logit`"):

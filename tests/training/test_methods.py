@@ -1,5 +1,7 @@
 """The click methods, against hand-worked values and simulated truth."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -12,6 +14,7 @@ from topslot_training.analysis.evaluation.leakage import probe_leakage
 from topslot_training.methods.click.finishing import fit_clicks
 from topslot_training.methods.click.table import METHODS
 from topslot_training.model.adversary import squared_covariance
+from topslot_training.trainer.device import contained
 from truth import excess_log_loss, judge
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"])
@@ -54,6 +57,23 @@ def test_the_same_seed_gives_the_same_model():
     config, frame = CONFIG.changed("training", epochs=1), shuffled_log(500)
     first, again, other = (fitted(frame, config, seed=seed)[1](ADS) for seed in (1, 1, 2))
     assert first.tolist() == again.tolist() != other.tolist()
+
+
+@pytest.mark.parametrize("concurrent", [1, 4])
+def test_ids_that_every_batch_is_full_of_do_not_overshoot(concurrent):
+    """Several batches at once, on threads, must also give the same model each time."""
+    random, names = np.random.default_rng(0), list("abcdefghij")
+    log = pl.DataFrame({name: random.integers(2, size=120_000) for name in names})
+    truth = 0.05 + 0.2 * (log["a"] ^ log["b"] ^ log["c"]).to_numpy()
+    log = log.with_columns(click=random.random(len(log)) < truth)
+    config = config_of(categorical=names, network={"embedding": 16}, training={"epochs": 2, "batch_size": 8192})
+    data, trainer, _ = prepared(log, config)
+    with contained():
+        first, second = (
+            fit_clicks(data, replace(trainer, concurrent=concurrent, stages=[]), "naive") for _ in range(2)
+        )
+    assert first[1].served.mean() == pytest.approx(truth.mean(), rel=0.15) and first[1].served.max() < 0.4
+    np.testing.assert_array_equal(first[1].served, second[1].served)
 
 
 def test_thin_and_unseen_ids_are_shrunk():

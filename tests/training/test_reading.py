@@ -13,7 +13,7 @@ from topslot_training.config import load_config
 from topslot_training.data.leaks import refuse_leaks
 from topslot_training.data.reading.cells import numbered_batches
 from topslot_training.data.reading.files import find_files
-from topslot_training.data.spill import regroup
+from topslot_training.data.spill import SpillFile, regroup
 
 IDS = config_of(categorical=["x"])
 
@@ -197,6 +197,25 @@ def test_the_latest_whole_requests_are_held_out():
     assert sum(map(len, training)) + len(held_out) == 4000
     assert 300 < len(held_out) <= 400 and set(held_out["request"].value_counts()["count"]) == {4}
     assert held_out["time"].min() > frame["time"].quantile(0.89)
+
+
+def test_parked_rows_come_back_as_they_were():
+    whole = pl.DataFrame(
+        {
+            "*": [1.5, np.nan, -np.inf],
+            "text": ["a", "", "c"],
+            "flag": [True, False, True],
+            "key": pl.Series([0, 1, 2**64 - 1], dtype=pl.UInt64),
+            "matrix": np.arange(6, dtype=np.float32).reshape(3, 2),
+            "holes": pl.Series([[1, None], [2, 3], [4, 5]], dtype=pl.Array(pl.Int32, 2)),
+            "bag": [[1], [], [2, 3]],
+        }
+    )
+    frames = [whole, whole.clear(3), whole.slice(1), whole.clear(), whole[::-1]]
+    spill = SpillFile(frames)
+    for part, frame in enumerate(frames):
+        assert spill.read(part).equals(frame) and spill.read(part).schema == frame.schema
+        assert spill.read(part, ["key", "bag", "flag"]).equals(frame.select("key", "bag", "flag"))
 
 
 def test_regrouping_into_many_parts_loses_no_row():

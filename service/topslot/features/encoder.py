@@ -25,7 +25,7 @@ from topslot.features.schema import SIDES, Schema
 from topslot.features.tables import ABSENT, StoredTable, TableRows
 from topslot.features.text import mixed, salt_of
 from topslot.features.vocabulary import Vocabulary, map_array
-from topslot.types import Arrays, Bools, Ints, Keys
+from topslot.types import Arrays, Bools, Ints
 
 VOCABULARY = "vocabulary.npy"
 _MOST_LOOKUPS = 64  # one for each way in which callers mix their own features with the tables'
@@ -110,10 +110,8 @@ class Encoder:
                 if name in table.extras:
                     continue
                 if table.key in self._in_context and name not in self._in_context and rows_wanted(name) != len(rows):
-                    column, encoded = (
-                        column.take(np.zeros(rows_wanted(name), int) if pairing is None else pairing),
-                        None,
-                    )
+                    column = column.take(np.zeros(rows_wanted(name), int) if pairing is None else pairing)
+                    encoded = None
                 if name in parsed:
                     unknown = unknown & parsed[name].missing() if parsed[name].rows == len(rows) else unknown
                     column = parsed[name].filled_from(column)
@@ -143,10 +141,6 @@ class Encoder:
         for name, columns in self._id_columns.items():
             inputs[name] = np.array([ready[column] for column in columns], np.int64).T.copy()
         return inputs
-
-    def keys(self, parsed: Mapping[str, Parsed]) -> list[Keys]:
-        """Each field's keys in the vocabulary. A feature's name salts them, which keeps the features apart."""
-        return self._lookup_without(()).keys(parsed)
 
     def _lookup_without(self, precomputed: tuple[str, ...]) -> FieldLookup:
         if (lookup := self._lookups.get(precomputed)) is None:

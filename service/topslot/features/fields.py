@@ -30,7 +30,7 @@ class FieldLookup:
         ]
 
     def keys(self, parsed: Mapping[str, Parsed], pairing: Ints | None = None) -> list[Keys]:
-        """Where there are several contexts, `pairing` says each candidate's."""
+        """Each feature's name salts its keys. Where there are several contexts, `pairing` says each candidate's."""
         hashes = [parsed[name].hashes(bins) for name, bins in self._sources]
         counts, start = list(map(len, hashes)), 0
         salted = mixed(np.concatenate(hashes), self._salts.repeat(counts))

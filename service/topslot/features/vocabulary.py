@@ -19,6 +19,7 @@ _CHECK_BITS = ~_ROW_LIMIT
 _EMPTY = 2**64 - 1
 _SLOTS_PER_KEY = 2.3
 _MOVES = 500
+_KEYS_IN_CACHE = 1 << 15
 
 
 def map_array(path: Path) -> NDArray[Any]:
@@ -62,10 +63,16 @@ class Vocabulary:
         np.save(path, self._table, allow_pickle=False)
 
     def lookup(self, keys: Keys, fallback: Ints | int) -> NDArray[np.int64]:
+        if len(keys) > _KEYS_IN_CACHE:
+            pieces = -(-len(keys) // _KEYS_IN_CACHE)
+            split = (np.array_split(values, pieces) for values in (keys, np.broadcast_to(fallback, len(keys))))
+            return np.concatenate(list(map(self.lookup, *split)))
         found = self._table.take(self._slots(keys))
         found ^= keys & _CHECK_BITS  # leaves just the row where the key matches, and a huge number elsewhere
         rows = np.minimum(found[0], found[1])
         return np.where(rows < _ROW_LIMIT, rows.view(np.int64), fallback)
 
     def _slots(self, keys: Keys) -> NDArray[np.int64]:
-        return (keys % self._moduli).view(np.int64)
+        multiples = keys // self._moduli  # NumPy divides by one number several times as fast as it takes remainders
+        multiples *= self._moduli
+        return (keys - multiples).view(np.int64)

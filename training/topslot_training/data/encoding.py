@@ -1,12 +1,13 @@
 """Fits the encoder's vocabulary to a log."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from topslot.features.encoder import Encoder
+from topslot.features.fields import FieldLookup
 from topslot.features.scaling import Projection
 from topslot.features.schema import Schema
 from topslot.features.vocabulary import Vocabulary
@@ -20,7 +21,7 @@ EMBEDDED_FROM = 10
 """Ids seen less often share their field's fallback embedding, and so train it."""
 _COUNTED_ROWS = 1 << 18
 _MOST_IDS_A_FOUND_PAIR = 250_000  # a pair has far more values than its features, and its rare ones say next to nothing
-_TALLY = {"key": pl.UInt64, "field": pl.Int16, "count": pl.Float32, "recent": pl.Float32}
+_TALLY = pl.Schema({"key": pl.UInt64, "field": pl.Int16, "count": pl.Float32, "recent": pl.Float32})
 
 
 @dataclass(frozen=True)
@@ -62,18 +63,19 @@ def count_ids(
 
     Memory follows the distinct ids, up to twice the `most` that will be kept.
     """
-    encoder, tallies = (
-        Encoder(schema, Vocabulary.build(np.empty(0, np.uint64), np.empty(0, np.int64))),
-        [pl.DataFrame(schema=_TALLY)],
-    )
-    for rows in gather_rows(frames, _COUNTED_ROWS) if schema.fields else ():
+    lookup, tallies = FieldLookup(schema, ()), [pl.DataFrame(schema=_TALLY)]
+
+    def by_field(rows: pl.DataFrame) -> Iterator[pl.LazyFrame]:
         parsed = parsed_features((f for f in schema.features if f.form != "vector"), rows)
-        weights = rows.select(count="weight", recent=(pl.col("weight") * recency).cast(pl.Float32))
-        for index, (field, keys) in enumerate(zip(schema.fields, encoder.keys(parsed), strict=True)):
+        weights = rows.select(count="weight", recent=(pl.col("weight") * recency).cast(pl.Float32)).cast(pl.Float64)
+        for index, (field, keys) in enumerate(zip(schema.fields, lookup.keys(parsed), strict=True)):
             sizes = parsed[field.features[0]].sizes
             seen = weights if sizes is None else weights[np.arange(len(rows)).repeat(sizes)]
-            tally = seen.with_columns(key=keys).group_by("key").sum()
-            tallies.append(tally.with_columns(field=pl.lit(index, pl.Int16)).select(*_TALLY))
+            tally = seen.with_columns(key=keys).lazy().group_by("key").sum().with_columns(field=index)
+            yield tally.select(*_TALLY).cast(_TALLY)
+
+    for rows in gather_rows(frames, _COUNTED_ROWS) if schema.fields else ():
+        tallies += pl.collect_all(list(by_field(rows)), engine="streaming")
         if sum(map(len, tallies[1:])) > max(len(tallies[0]), 1 << 20):
             tallies = [_kept(_merged(tallies), schema, most, slack=2)]
     return _merged([group.all_gather(_merged(tallies))]) if group.size > 1 else _merged(tallies)
@@ -102,7 +104,9 @@ def fit_encoding(
 
 
 def _merged(tallies: list[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat(tallies).group_by("key").agg(pl.col("field").first(), pl.col("count", "recent").sum())
+    """Sums are taken in double precision, so that their order, which varies, leaves no trace."""
+    sums = pl.col("count", "recent").cast(pl.Float64).sum().cast(pl.Float32)
+    return pl.concat(tallies).lazy().group_by("key").agg(pl.col("field").first(), sums).collect(engine="streaming")
 
 
 def _kept(tally: pl.DataFrame, schema: Schema, most: int, slack: int = 1) -> pl.DataFrame:

@@ -1,6 +1,8 @@
 """Reads features from the batches of a log or a table."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
+from functools import partial
+from operator import call
 
 import polars as pl
 
@@ -9,6 +11,7 @@ from topslot.features.schema import Feature
 from topslot_training.data.kinds import column_kinds
 from topslot_training.data.parsed import all_missing, feature_column
 from topslot_training.data.reading.cells import BatchReader
+from topslot_training.runtime.threads import on_each_core
 
 
 class FeatureReader:
@@ -17,21 +20,23 @@ class FeatureReader:
     def __init__(self) -> None:
         self.widths: dict[str, int] = {}
 
-    def read(self, reader: BatchReader, feature: Feature) -> pl.Series:
-        kind = column_kinds()[feature.kind]
-        if feature.scaling and (feature.scaling.low, feature.scaling.high) != (0, 1):
-            reader.refuse_truths(feature.name)
-        column = kind.parse(kind.cells(reader, feature.name))
-        return self._one_width(reader, feature, column) if feature.form == "vector" else column
-
     def read_all(
-        self, reader: BatchReader, features: Iterable[Feature], columns: Collection[str], rows: int
+        self, reader: BatchReader, features: Sequence[Feature], columns: Collection[str], rows: int
     ) -> dict[str, pl.Series]:
         """A feature that is not among the batch's `columns` is missing, for a table to supply."""
-        return {
-            feature_column(f.name): self.read(reader, f) if f.name in columns else all_missing(f, rows)
-            for f in features
-        }
+        given = [f for f in features if f.name in columns]
+        found = dict(zip((f.name for f in given), self.read(reader, given), strict=True))
+        return {feature_column(f.name): found[f.name] if f.name in found else all_missing(f, rows) for f in features}
+
+    def read(self, reader: BatchReader, features: Sequence[Feature]) -> list[pl.Series]:
+        cells = [partial(column_kinds()[f.kind].parse, self._cells(reader, f)) for f in features]
+        parsed = zip(features, on_each_core(call, cells), strict=True)
+        return [self._one_width(reader, f, column) if f.form == "vector" else column for f, column in parsed]
+
+    def _cells(self, reader: BatchReader, feature: Feature) -> pl.Series:
+        if feature.scaling and (feature.scaling.low, feature.scaling.high) != (0, 1):
+            reader.refuse_truths(feature.name)
+        return column_kinds()[feature.kind].cells(reader, feature.name)
 
     def _one_width(self, reader: BatchReader, feature: Feature, vectors: pl.Series) -> pl.Series:
         name, lengths = feature.name, vectors.list.len()

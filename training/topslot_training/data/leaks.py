@@ -12,9 +12,8 @@ from topslot_training.data.parsed import feature_column, is_missing
 
 _GIVES_AWAY = 0.95
 _FEWEST_OF_A_KIND = 5
-_BY_CHANCE = (
-    0.03  # an honest feature's few marked rows may all be clicks this often, and then it teaches nothing anyway
-)
+_BY_CHANCE = 0.03  # an honest feature's few marked rows may all be clicks this often, and then teach nothing anyway
+_FIRST_LOOK = 100  # rows, which are enough to clear nearly every feature of being a copy
 _NEARLY_ALL = 0.98  # of the marked rows: a few clicks are always lost
 
 
@@ -73,12 +72,15 @@ def _set_only_on_clicks(log: Log, column: pl.Series) -> int:
 
 
 def _copies(feature: Feature, column: pl.Series, values: Floats | Ints) -> bool:
-    distinct, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-    if len(values) - counts.max() < _FEWEST_OF_A_KIND:
+    def agree(rows: int) -> bool:
+        distinct, index = np.unique(values[:rows], return_inverse=True)
+        if feature.kind == "categorical":
+            distinct = polynomial_hashes(join(distinct.tolist()))
+        return bool(np.all(column[:rows].to_numpy() == distinct[index]))
+
+    if not (agree(_FIRST_LOOK) and agree(len(values))):
         return False
-    if feature.kind == "categorical":
-        distinct = polynomial_hashes(join(distinct.tolist()))
-    return bool(np.all(column.to_numpy() == distinct[index]))
+    return bool(len(values) - np.unique_counts(values).counts.max() >= _FEWEST_OF_A_KIND)
 
 
 def _groups(column: pl.Series, label: Floats) -> Ints:

@@ -20,6 +20,7 @@ from topslot_training.data.stored_rows import StoredRows
 from topslot_training.data.tables import Table
 from topslot_training.data.timeline import Timeline
 from topslot_training.runtime.process_group import ProcessGroup
+from topslot_training.runtime.threads import ahead
 
 _FEWEST_PARTS = 16  # a row sees the effects as they stood before its part: more parts are fresher, and cost refits
 _HELD_OUT_SHARE = 0.1
@@ -66,7 +67,7 @@ class Log:
         share = min(1.0, 1.2 * sizes.sample / max(about, 1))
         drawn = pl.col("draw") <= min(int(share * 2.0**64), 2**64 - 1)
         totals, sample, gaps = [], [], np.zeros(len(source.features))
-        for rows in (stored.read(index) for index in stored.indexes or [0]):
+        for rows in ahead(stored.read(index) for index in stored.indexes or [0]):
             totals.append(_totals(rows))
             sample.append(rows.filter(drawn))
             gaps += [is_missing(rows[feature_column(f.name)]).any() for f in source.features]
@@ -121,9 +122,13 @@ class Log:
     def mean_weight(self) -> float:
         return float(self.views.sum() / self.rows)
 
-    def batches(self) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         """This rank's rows in the order of the files."""
-        return iter(self.stored)
+        return ahead(self.stored.read(index, columns) for index in self.stored.indexes)
+
+    def own(self, *columns: str) -> list[str]:
+        """Those of these columns that the rows have."""
+        return [name for name in columns if name in self.sample]
 
     @property
     def part_count(self) -> int:

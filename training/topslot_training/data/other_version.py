@@ -60,5 +60,5 @@ def _carried(feature: Feature, strict: bool) -> Carried:
     return Carried(
         feature.name,
         f"against:{feature.name}",
-        lambda reader, _: features.read(reader if strict else reader.lenient(), feature),
+        lambda reader, _: features.read(reader if strict else reader.lenient(), [feature])[0],
     )

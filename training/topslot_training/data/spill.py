@@ -5,13 +5,40 @@ import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from topslot.types import Ints
 
 _FAN_OUT = 64  # the most parts that a frame is cut into at once: smaller pieces are slow to write and read
+_PLAIN_TYPES = {pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt32, pl.UInt64, pl.Float32, pl.Float64}
+
+
+class _Layout(NamedTuple):
+    """A frame in the file is its `plain` columns one after another, and then all others as Arrow IPC."""
+
+    columns: tuple[str, ...]
+    plain: tuple[tuple[str, np.dtype[Any]], ...]
+    """Each one's name, and the type of one of its rows."""
+
+
+class _Piece(NamedTuple):
+    layout: _Layout
+    rows: int
+    start: int
+    stop: int
+
+
+def _plain(column: pl.Series) -> NDArray[Any] | None:
+    """Its values, if their bytes say all. Those are several times quicker to read than IPC, and can be read alone."""
+    is_array = isinstance(column.dtype, pl.Array)
+    cells = column.reshape((-1,)) if is_array else column
+    if cells.dtype not in _PLAIN_TYPES or column.has_nulls() or cells.has_nulls() or cells.is_empty():
+        return None
+    return np.ascontiguousarray(column.to_numpy())
 
 
 class SpillFile:
@@ -20,8 +47,9 @@ class SpillFile:
     def __init__(self, frames: Iterable[pl.DataFrame] = ()) -> None:
         self._file = tempfile.TemporaryFile(prefix="topslot-", buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._pieces: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._pieces: defaultdict[int, list[_Piece]] = defaultdict(list)
         self._empty = pl.DataFrame()
+        self._layouts: dict[_Layout, _Layout] = {}  # pieces share them, since there may be millions
         self.sizes: defaultdict[int, int] = defaultdict(int)
         for part, frame in enumerate(frames):
             self.append(part, frame)
@@ -33,15 +61,28 @@ class SpillFile:
     def append(self, part: int, frame: pl.DataFrame) -> None:
         self._empty = frame.clear()
         self.sizes[part] += len(frame)
-        if len(frame):
-            start = self._file.tell()
-            try:
-                frame.write_ipc(self._file)
-            except (OSError, pl.exceptions.PolarsError) as error:
-                raise OSError(
-                    f"cannot park rows in {tempfile.gettempdir()} (set TMPDIR to move them): {error}"
-                ) from error
-            self._pieces[part].append((self._file.tell() - start, start))
+        if not len(frame):
+            return
+        start, plain, others = self.bytes, [], []
+        for column in frame:
+            if (values := _plain(column)) is None:
+                others.append(column)
+            else:
+                self._write(values.data)
+                plain.append((column.name, np.dtype((values.dtype, values.shape[1:]))))
+        if others:
+            self._write(pl.DataFrame(others).write_ipc(None).getbuffer())
+        layout = _Layout(tuple(frame.columns), tuple(plain))
+        self._pieces[part].append(_Piece(self._layouts.setdefault(layout, layout), len(frame), start, self.bytes))
+
+    def _write(self, data: memoryview) -> None:
+        left = data.cast("B")
+        try:
+            while left:
+                left = left[self._file.write(left) :]
+        except OSError as error:
+            folder = tempfile.gettempdir()
+            raise OSError(f"cannot park rows in {folder} (set TMPDIR to move them): {error}") from error
 
     def scatter(self, frame: pl.DataFrame, parts: Ints) -> None:
         """Append each row to the part given for it."""
@@ -58,8 +99,19 @@ class SpillFile:
         """A part as it was appended; an empty part gives one empty frame."""
         if not self._pieces[part]:
             yield self._empty.select(columns or pl.all())
-        for size, start in self._pieces[part]:
-            yield pl.read_ipc(os.pread(self._file.fileno(), size, start), columns=columns)
+        for piece in self._pieces[part]:
+            yield self._read(piece, columns or list(piece.layout.columns))
+
+    def _read(self, piece: _Piece, columns: list[str]) -> pl.DataFrame:
+        start, found = piece.start, {}
+        for name, kind in piece.layout.plain:
+            size = piece.rows * kind.itemsize
+            if name in columns:
+                found[name] = pl.Series(name, np.frombuffer(os.pread(self._file.fileno(), size, start), kind))
+            start += size
+        if len(found) < len(columns):
+            found |= pl.read_ipc(os.pread(self._file.fileno(), piece.stop - start, start)).to_dict()
+        return pl.DataFrame([found[name] for name in columns])
 
     def read(self, part: int, columns: list[str] | None = None) -> pl.DataFrame:
         return pl.concat(self.pieces(part, columns), rechunk=True)

@@ -1,13 +1,14 @@
 """From a log to what every method is given: its encoder, its curve and the wide model's structure."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from topslot.curve import Curve
+from topslot.features.scaling import Projection
 from topslot.features.schema import Schema
 from topslot.types import Floats, Ints
 from topslot_training.config import Config
@@ -95,11 +96,31 @@ def rough_examination(log: Log) -> Floats:
     return ratios
 
 
-def search_sample(log: Log) -> tuple[Schema, Sample]:
-    """A first schema, with the matches that are evident, and the rows on which to search for more."""
-    (schema, projections), rows = draft_schema(log), log.latest(log.sizes.search)
-    sample = Sample(rows, projections, find_counters(schema, rows), log.config.features.max_ids)
-    return with_evident_matches(schema, sample, rough_examination(log)[rows["position"].to_numpy() - 1]), sample
+class Search:
+    """The latest rows, and what a first look at them finds. Each part is slow, so it is worked out on first use."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    @cached_property
+    def _draft(self) -> tuple[Schema, dict[str, Projection]]:
+        return draft_schema(self._log)
+
+    @cached_property
+    def sample(self) -> Sample:
+        (schema, projections), rows = self._draft, self._log.latest(self._log.sizes.search)
+        return Sample(rows, projections, find_counters(schema, rows), self._log.config.features.max_ids)
+
+    @cached_property
+    def schema(self) -> Schema:
+        """With the matches that are evident."""
+        examination = rough_examination(self._log)[self.sample.rows["position"].to_numpy() - 1]
+        return with_evident_matches(self._draft[0], self.sample, examination)
+
+    @cached_property
+    def top_logits(self) -> Floats:
+        """Of the sample's rows."""
+        return top_logits(self.schema, self.sample)
 
 
 class Measured(NamedTuple):
@@ -109,41 +130,35 @@ class Measured(NamedTuple):
     evidence: Evidence
 
 
-def measure_curve(log: Log, searched: tuple[Schema, Sample] | None = None, before: Evidence | None = None) -> Measured:
-    """`searched` is the log's `search_sample`, if the caller has it, and `before` the evidence of earlier rows."""
-    own = collect_evidence(log)
-
-    @cache
-    def explained() -> tuple[pl.DataFrame, Floats]:
-        schema, sample = searched or search_sample(log)
-        return sample.rows, top_logits(schema, sample)
-
-    if searched is None and any(feature.form in ("bag", "vector") for feature in log.source.features):
-        searched = search_sample(log)
-    if searched and searched[0].matches and len(log.views) > 1 and log.config.columns.ad:
-        own = unconfounded(own, log, *explained())
+def measure_curve(log: Log, search: Search | None = None, before: Evidence | None = None) -> Measured:
+    """`search` is for a caller that will use it too, and `before` is the evidence of earlier rows."""
+    own, search = collect_evidence(log), search or Search(log)
+    may_match = any(feature.form in ("bag", "vector") for feature in log.source.features)
+    if may_match and log.config.columns.ad and len(log.views) > 1 and search.schema.matches:
+        own = unconfounded(own, log, search.sample.rows, search.top_logits)
     evidence = before + own if before else own
-    curve = choose_curve(log, evidence, lambda: evidence_from_features(*explained(), evidence.segments))
-    return Measured(curve, own)
+
+    def from_features() -> Evidence:
+        return evidence_from_features(search.sample.rows, search.top_logits, evidence.segments)
+
+    return Measured(choose_curve(log, evidence, from_features), own)
 
 
 def prepare(log: Log, history: History, earlier: WarmStartState | None = None) -> Prepared:
     """In a warm start the log has the replayed rows too, and `history` counts them once."""
     earlier = None if earlier is None or earlier.is_outgrown_by(history) else earlier
-    before = earlier.evidence if earlier else Evidence()
-    searched = None if earlier else search_sample(log)
-    curve, own = measure_curve(log, searched, before)
+    before, search = earlier.evidence if earlier else Evidence(), Search(log)
+    curve, own = measure_curve(log, search, before)
     shown = ", ".join(f"{point.examination:.2f}" for point in curve.positions[:8])
     say(f"position curve: {shown}{', ...' * (len(curve.positions) > 8)}. {curve.note}")
-    if searched:
-        (schema, sample), ad = searched, log.config.columns.ad
-        schema, structure = discover(schema, sample, examination_of(curve, sample.rows), ad)
-        projections, counters = sample.projections, sample.counters
-    else:
-        assert earlier
+    if earlier:
         schema, structure = grown_schema(earlier.encoding.schema, log), earlier.structure
         projections, counters = earlier.encoding.encoder.projections, earlier.counters
-    del searched
+    else:
+        examination = examination_of(curve, search.sample.rows)
+        schema, structure = discover(search.schema, search.sample, examination, log.config.columns.ad)
+        projections, counters = search.sample.projections, search.sample.counters
+    del search  # its rows take much memory
     encoding = fit_encoding(schema, projections, _tallies(log, schema, history, earlier), log.config.features.max_ids)
     retired = max(0.0, 1 - log.sizes.replay / log.rows)  # the share of this log's rows that the next run will not see
     structure = replace(structure, fallbacks=encoding.fallbacks)

@@ -20,12 +20,13 @@ from topslot_training.methods.prepared import Prepared
 from topslot_training.methods.state import Totals, WarmStartState
 from topslot_training.model.outcome import Outcomes, Servable
 from topslot_training.model.stored import stored_arrays
+from topslot_training.runtime.threads import threads_for
 from topslot_training.trainer.checkpoints import Checkpoints
 from topslot_training.trainer.loop import Trainer
 
 _STEPS_AN_EPOCH = 150  # sets the batch size: enough for the layers to settle in a few epochs
-_UNITS_A_THREAD = 1 << 18
-"""Rows times hidden units. On less, threads gain little, and on a busy machine they mostly wait for each other."""
+_NUMBERS_A_CORE = 1 << 18  # in a batch's embeddings and first layer. On fewer, threads mostly wait for the interpreter.
+_STEPS_A_CORE, _MOST_AT_ONCE = 64, 4  # more batches at once would be quicker, and their gradients more out of date
 
 
 @dataclass(frozen=True)
@@ -82,10 +83,16 @@ def new_trainer(data: Prepared, seed: int, device: torch.device, checkpoints: Ch
     log, rows = data.log, data.history.rows - (data.earlier.history.rows if data.earlier else 0)
     automatic = 32 * int(np.clip(max(rows, log.rows / 4) / _STEPS_AN_EPOCH / log.group.size / 32, 1, 128))
     batch_size = data.config.training.batch_size or automatic
-    threads = max(1, batch_size * data.config.network.hidden[0] // _UNITS_A_THREAD)
-    return Trainer(
-        batch_size, log.sizes.part, data.history.views, log.mean_weight, seed, device, log.group, threads, checkpoints
-    )
+    at_once = 1 if device.type == "cuda" else _batches_at_once(data, batch_size, rows // log.group.size // batch_size)
+    weights = data.history.views, log.mean_weight
+    return Trainer(batch_size, log.sizes.part, *weights, seed, device, log.group, at_once, checkpoints)
+
+
+def _batches_at_once(data: Prepared, batch_size: int, steps: int) -> int:
+    """Each gets a core, and misses the others' updates. That pays if a batch is much work, and an epoch has many."""
+    shape, embedded = data.config.network, sum(not field.pair for field in data.schema.fields)
+    cores = threads_for(batch_size * (shape.hidden[0] + shape.embedding * embedded), _NUMBERS_A_CORE)
+    return max(1, min(cores, steps // _STEPS_A_CORE, _MOST_AT_ONCE))
 
 
 def train_model(data: Prepared, trainer: Trainer, method: str, wanted: OutcomeRows | None, totals: Totals) -> Model:

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from topslot.features.schema import Schema
-from topslot_training.model.layers import Inputs, Table, side_by_side
+from topslot_training.model.layers import Inputs, Table, dropout_mask, side_by_side
 from topslot_training.model.sides import Side, by_row, mean_of_bag, sides_of, tokens_of
 
 _FALLBACK_SHARE = 0.02  # of look-ups that take the fallback in training: more trains it better, and the ids worse
 _LEARNING_RATE = 0.05
-_FIELDS_AT_FULL_RATE = 10  # a step on each of more fields would move their products so far that training diverged
+_FIELDS_AT_FULL_RATE = 10  # beyond this, the fields share the rate, so that a row's logit moves no faster
 _INITIAL_DEVIATION = 0.01  # just enough to tell the ids apart
 
 
@@ -28,10 +28,8 @@ class Embeddings(nn.Module):
         super().__init__()
         self.width, self._sides = width, [side for side in sides_of(schema) if embedded_fields(side)]
         rows = torch.empty(schema.embedded + len(schema.fields), width).normal_(0, _INITIAL_DEVIATION)
-        self.table = Table(
-            rows,
-            _LEARNING_RATE * min(1, _FIELDS_AT_FULL_RATE / sum(len(embedded_fields(side)) for side in self._sides)),
-        )
+        fields = sum(len(embedded_fields(side)) for side in self._sides)
+        self.table = Table(rows, _LEARNING_RATE * min(1, _FIELDS_AT_FULL_RATE / fields), fields)
         self.register_buffer("fallbacks", schema.embedded + torch.arange(len(schema.fields)), persistent=False)
         self.register_buffer("identities", torch.eye(width).repeat(len(schema.fields), 1), persistent=False)
 
@@ -42,16 +40,16 @@ class Embeddings(nn.Module):
     def _side(self, side: Side, inputs: Inputs) -> Tensor:
         parts = [mean_of_bag(inputs, i, self._look_up(tokens_of(inputs, i), self.fallbacks[i])) for i in side.bags]
         if side.categorical:
-            ids = (
-                side.ids_of(inputs) if side.categorical == len(side.ids) else side.ids_of(inputs)[:, : side.categorical]
-            )
+            ids = side.ids_of(inputs)
+            if side.categorical < len(side.ids):  # a slice of everything would still cost the graph a copy
+                ids = ids[:, : side.categorical]
             parts.append(by_row(self._look_up(ids, self.fallbacks[side.ids[0] : side.ids[0] + side.categorical])))
         return side_by_side(parts)
 
     def _look_up(self, ids: Tensor, fallbacks: Tensor) -> Tensor:
         rows = ids.minimum(fallbacks)
         if self.training:
-            rows = fallbacks.where(torch.rand(ids.shape, device=ids.device) < _FALLBACK_SHARE, rows)
+            rows = fallbacks.where(dropout_mask(ids, _FALLBACK_SHARE), rows)
         vectors: Tensor = self.table(rows)
         return vectors
 

@@ -1,6 +1,8 @@
 """Building blocks for networks whose inputs come in a context side and a candidate side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -44,22 +46,52 @@ class Table(nn.Module):
     squares: Tensor
     """[row]: the sum of its squared gradients so far, which slows its further steps."""
 
-    def __init__(self, weight: Tensor, rate: float = 0.0) -> None:
-        """With a learning `rate` of 0, training leaves the table alone."""
+    def __init__(self, weight: Tensor, rate: float = 0.0, fields: int = 1) -> None:
+        """With a learning `rate` of 0, training leaves the table alone. Each example looks up this many `fields`."""
         super().__init__()
-        self.weight, self.rate = nn.Parameter(weight, requires_grad=rate > 0), rate
-        self.lookups: list[tuple[Tensor, Tensor]] = []
-        """Since the last step: the rows asked for, and the copies of them that gradients flow to."""
+        self.weight, self.rate, self.fields = nn.Parameter(weight, requires_grad=rate > 0), rate, fields
         rows = len(weight) if rate else 0
         self.register_buffer("decay", torch.zeros(rows), persistent=False)
         self.register_buffer("squares", torch.full((rows,), _ADAGRAD_START))
 
     def forward(self, rows: Tensor) -> Tensor:
-        if not (self.training and self.weight.requires_grad and torch.is_grad_enabled()):
+        if not (self.training and self.weight.requires_grad and torch.is_grad_enabled() and (tape := _tape.get())):
             return nn.functional.embedding(rows, self.weight)
         found = nn.functional.embedding(rows, self.weight.detach()).requires_grad_()
-        self.lookups.append((rows, found))
+        tape.lookups.append(Lookup(self, rows, found))
         return found
+
+
+class Lookup(NamedTuple):
+    """The `rows` that a table was asked for, and the copies of them that gradients flow to."""
+
+    table: Table
+    rows: Tensor
+    found: Tensor
+
+
+class _Tape(NamedTuple):
+    random: torch.Generator
+    lookups: list[Lookup]
+
+
+_tape: ContextVar[_Tape | None] = ContextVar("tape", default=None)
+
+
+@contextmanager
+def training_pass(random: torch.Generator) -> Iterator[list[Lookup]]:
+    """Collects this thread's look-ups, and gives it random numbers of its own, so that threads can share a module."""
+    token = _tape.set(tape := _Tape(random, []))
+    try:
+        yield tape.lookups
+    finally:
+        _tape.reset(token)
+
+
+def dropout_mask(like: Tensor, share: float) -> Tensor:
+    """True in a random share of places. Unlike torch's own dropout, it is the same however threads take turns."""
+    tape = _tape.get()
+    return torch.rand(like.shape, device=like.device, generator=tape.random if tape else None) < share
 
 
 class Scope(IntEnum):

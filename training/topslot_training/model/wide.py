@@ -69,9 +69,8 @@ class Content(nn.Module):
                 matrix = weights.products[part, columns] + (other != index) * weights.products[columns, part].T
                 if matrix.any():
                     terms.append(((index, other), _Products(matrix=matrix)))
-        terms.sort(
-            key=lambda term: max(layout[index].scope for index in term[0])
-        )  # the context's terms first, while the sum is still one row
+        # The context's terms go first, while the sum is still one row.
+        terms.sort(key=lambda term: max(layout[index].scope for index in term[0]))
         self._parts, self.terms = [used for used, _ in terms], nn.ModuleList(term for _, term in terms)
 
     def forward(self, parts: Sequence[Tensor]) -> Tensor:
@@ -86,7 +85,8 @@ class Effects(nn.Module):
 
     def __init__(self, sides: list[Side], table: Floats, rate: float = 0.0) -> None:
         super().__init__()
-        self._sides, self.table = [side for side in sides if side.fields], Table(_tensor(table), rate)
+        self._sides = [side for side in sides if side.fields]
+        self.table = Table(_tensor(table), rate, sum(len(side.fields) for side in sides))
 
     def forward(self, inputs: Inputs) -> list[Tensor]:
         """[row, field x column] for each side that has fields."""

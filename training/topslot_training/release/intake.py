@@ -27,7 +27,7 @@ from topslot_training.runtime.process_group import ALONE, ProcessGroup
 from topslot_training.runtime.progress import say
 from topslot_training.stats.bursts import AdCounts, Bursts, find_bursts
 from topslot_training.stats.checks import MOST_EXAMPLES, Finding
-from topslot_training.stats.checks.rates import KEPT_HOURS, hourly_totals
+from topslot_training.stats.checks.rates import KEPT_HOURS, TOTALLED, hourly_totals
 from topslot_training.stats.checks.scan import HOUR, hours_in_words
 
 
@@ -69,7 +69,8 @@ def take_in(
     history = earlier.history + history if earlier else history
     ads = _ad_counts(new, history, earlier, rough_examination(log))
     log, clicks, findings = _mended(log, find_bursts(ads, new.span[0]) if ads and new.span else None, earlier)
-    hourly = hourly_totals((rows.filter(~pl.col("replayed")) for rows in log.batches()), late.until, group)
+    own_rows = (rows.filter(~pl.col("replayed")) for rows in log.batches(log.own("replayed", *TOTALLED)))
+    hourly = hourly_totals(own_rows, late.until, group)
     common = common_values(new)
     findings += check_join(opened.join, hourly, current) + check_rows(log, hourly, current, spellings(common))
     findings += check_orders(clicks, late.until, current)
@@ -126,6 +127,5 @@ def _mended(
 def _ad_counts(new: Log, history: History, earlier: WarmStartState | None, examination: Floats) -> AdCounts | None:
     if not (new.span and history.span and new.config.columns.ad):
         return None
-    columns = [name for name in ("ad", "query", "time", "position", "weight", "label") if name in new.sample]
-    batches = (new.stored.read(index, columns) for index in new.stored.indexes)
+    batches = new.batches(new.own("ad", "query", "time", "position", "weight", "label"))
     return AdCounts.of(batches, earlier.totals.ads if earlier else pl.DataFrame(), history.span, examination, new.group)

@@ -82,10 +82,8 @@ def save_state(folder: Path, state: WarmStartState) -> None:
 
 
 def load_state(folder: Path, encoder: Encoder) -> WarmStartState:
-    header, arrays = (
-        _Header.model_validate_json((folder / HEADER).read_bytes()),
-        safetensors.numpy.load_file(folder / ARRAYS),
-    )
+    header = _Header.model_validate_json((folder / HEADER).read_bytes())
+    arrays = safetensors.numpy.load_file(folder / ARRAYS)
 
     def section(name: str) -> Arrays:
         return {key.partition("/")[2]: values for key, values in arrays.items() if key.partition("/")[0] == name}

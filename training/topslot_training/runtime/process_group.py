@@ -1,7 +1,7 @@
 """The ranks of a torchrun launch. In a plain run there is one, and every exchange is free."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from topslot.errors import TopslotError
+from topslot_training.runtime.threads import ahead
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _DONE = b"\0"
@@ -75,6 +77,10 @@ class ProcessGroup:
         if self.size > 1:
             self.all_gather_bytes(_DONE + TypeAdapter(kind).dump_json(result, by_alias=True))
         return result
+
+    def ahead(self, items: Iterable[Item]) -> Iterator[Item]:
+        """As `threads.ahead`, for items that take an exchange to make. Ranks must keep those in one order."""
+        return ahead(items) if self.size == 1 else iter(items)
 
     def shard(self, frame: pl.DataFrame) -> pl.DataFrame:
         """This rank's even share of rows that all ranks hold."""

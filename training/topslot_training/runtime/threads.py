@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from itertools import count
 from typing import TypeVar
 
 from topslot.cpus import cpu_limit
@@ -15,7 +16,7 @@ Result = TypeVar("Result")
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, on every core, reading only a little ahead."""
-    with ThreadPoolExecutor(cores := cpu_limit()) as pool:
+    with ThreadPoolExecutor(cores := own_cores()) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(work, item))
@@ -40,10 +41,19 @@ def threads_for(work: int, work_a_thread: int) -> int:
     return max(1, min(own_cores(), work // work_a_thread))
 
 
-def on_each_core(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Like `map` over one item a core, with threads that are kept between calls, for work of a millisecond or so."""
-    others = [_pool().submit(work, item) for item in items[1:]]
-    return [work(items[0]), *(other.result() for other in others)]
+def on_each_core(work: Callable[[Item], Result], items: Sequence[Item], cores: int | None = None) -> list[Result]:
+    """Like `map`, with threads that are kept between calls, for work of a millisecond or so. Calls cannot be nested."""
+    turns, results = count(), {}
+
+    def work_off() -> None:
+        while (index := next(turns)) < len(items):
+            results[index] = work(items[index])
+
+    others = [_pool().submit(work_off) for _ in range(1, min(cores or own_cores(), len(items)))]
+    work_off()
+    for other in others:
+        other.result()
+    return [results[index] for index in range(len(items))]
 
 
 @cache

@@ -8,7 +8,6 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from topslot.errors import ConfigError
-from topslot_training.runtime.threads import own_cores
 
 
 def pick_device(name: str) -> torch.device:
@@ -27,10 +26,10 @@ def pick_device(name: str) -> torch.device:
 def contained() -> Iterator[None]:
     """Leaves the caller's random state and thread counts as they were.
 
-    Meanwhile BLAS has one thread, since the work is divided among the cores above it.
+    Meanwhile torch and BLAS have one thread each, since the work is divided among the cores above them.
     """
     threads = torch.get_num_threads()
-    torch.set_num_threads(min(threads, own_cores()))
+    torch.set_num_threads(1)
     try:
         with torch.random.fork_rng([]), threadpool_limits(1, "blas"):
             yield

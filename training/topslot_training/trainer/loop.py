@@ -1,8 +1,7 @@
 """The one loop. A method yields stages; a stage holds steps; the loop knows no method."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 
 import polars as pl
@@ -13,6 +12,7 @@ from topslot.types import Floats
 from topslot_training.runtime.process_group import ProcessGroup
 from topslot_training.runtime.progress import bar, say
 from topslot_training.runtime.randomness import stream
+from topslot_training.runtime.threads import ahead, on_each_core
 from topslot_training.trainer.batches import Batch, ShuffledRows, Shuffler, in_order
 from topslot_training.trainer.checkpoints import Checkpoints
 from topslot_training.trainer.merging import merged
@@ -36,7 +36,8 @@ class Trainer:
     seed: int
     device: torch.device
     group: ProcessGroup
-    threads: int
+    concurrent: int = 1
+    """How many batches are worked on at once."""
     checkpoints: Checkpoints | None = None
     stages: list[Progress] = field(default_factory=list)
 
@@ -51,11 +52,9 @@ class Trainer:
             shuffler.add(self.group.shard(frame))
         return shuffler.finish()
 
-    @torch.no_grad()
     def apply(self, function: Callable[[Batch], Tensor], rows: pl.DataFrame) -> Floats:
         """A function's values on encoded rows, in their order."""
-        with _torch_threads(self.threads):
-            return torch.cat([function(batch) for batch in in_order(rows, self.device)]).cpu().numpy()
+        return torch.cat(on_each_core(torch.no_grad()(function), list(in_order(rows, self.device)))).cpu().numpy()
 
     def mean_loss(self, losses: Callable[[Batch], Tensor], rows: pl.DataFrame) -> float:
         """The weighted mean of a loss that is given by row. The ranks share the work."""
@@ -81,8 +80,7 @@ class Trainer:
         if stage.held_out_loss and not done.losses:
             done.losses.append(stage.held_out_loss())
         while done.epoch < stage.epochs and not _stalled(done.losses) and not _hopeless(stage, done):
-            with _torch_threads(self.threads):
-                self._epoch(stage, done, state + best)
+            self._epoch(stage, done, state + best)
             if stage.held_out_loss:
                 done.losses.append(stage.held_out_loss())
                 if done.losses[-1] <= min(
@@ -99,17 +97,22 @@ class Trainer:
     def _epoch(self, stage: Stage, done: Progress, state: list[Tensor]) -> None:
         started = time.perf_counter()
         order = stream("order", self.seed, done.epoch).permutation(len(stage.rows.sizes)).tolist()
+        size, concurrent = (stage.batch_size, 1) if stage.batch_size else (self.batch_size, self.concurrent)
+
+        def shuffled(part: int) -> tuple[int, list[Batch]]:
+            random = stream("batches", self.seed, done.epoch, part, self.group.rank)
+            return int(random.integers(2**62)), stage.rows.batches(part, size, random, self.device)
+
         for step in stage.steps:
             step.module.train()
         with bar(f"{stage.name}, epoch {done.epoch + 1}", stage.rows.count) as progress:
-            for part in order[done.part :]:
-                random = stream("batches", self.seed, done.epoch, part, self.group.rank)
-                torch.manual_seed(int(random.integers(2**62)))
+            for seed, batches in ahead(map(shuffled, order[done.part :])):
+                torch.manual_seed(seed)
                 with merged(stage.steps, self.group):
-                    for batch in stage.rows.batches(part, stage.batch_size or self.batch_size, random, self.device):
+                    for start in range(0, len(batches), concurrent):
                         for step in stage.steps:
-                            step.take(batch, self.total_weight)
-                        progress.update(len(batch) * self.group.size)
+                            step.take(together := batches[start : start + concurrent], self.total_weight)
+                        progress.update(sum(map(len, together)) * self.group.size)
                 done.part += 1
                 if self.checkpoints:
                     self.checkpoints.save_if_due(len(self.stages), state, asdict(done))
@@ -126,16 +129,6 @@ class Trainer:
         done = Progress(**saved[1])
         say(f"resuming {stage.name} from a checkpoint in epoch {done.epoch + 1}")
         return done
-
-
-@contextmanager
-def _torch_threads(most: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(min(most, before))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _stalled(losses: list[float]) -> bool:

@@ -1,14 +1,17 @@
 """A step: a loss, the module that it may change, and how that module is updated."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import call
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from topslot_training.model.layers import HasPriors, ParameterGroup, Table
+from topslot_training.model.layers import HasPriors, Lookup, ParameterGroup, Table, training_pass
+from topslot_training.runtime.threads import on_each_core
 from topslot_training.trainer.batches import Batch
 
 _WARM_UP_STEPS = 30  # Adam's first steps are large whatever the gradient, and would undo a good start
@@ -33,6 +36,28 @@ class _Adam:
             adam(parameters, given, means, squares, [], steps, lr=rate, weight_decay=decay, **_ADAM)
 
 
+class _RowGradients(NamedTuple):
+    """For one look-up in a table: its `rows`, their `gradient` [look-up, width], and that gradient's mean square."""
+
+    table: Table
+    rows: Tensor
+    gradient: Tensor
+    squares: Tensor
+
+    @classmethod
+    def of(cls, lookup: Lookup, of_mean_loss: Tensor, batch_size: int) -> Self:
+        """Of the batch's summed loss, with the prior's share."""
+        rows, found = lookup.rows.flatten(), lookup.found.detach().flatten(0, -2)
+        gradient = (found * lookup.table.decay.take(rows)[:, None]).add_(of_mean_loss.flatten(0, -2), alpha=batch_size)
+        squares = torch.linalg.vector_norm(gradient, dim=1).square_().div_(gradient.shape[1])
+        return cls(lookup.table, rows, gradient, squares)
+
+
+class _Gradients(NamedTuple):
+    dense: Sequence[Tensor | None]
+    rows: list[_RowGradients]
+
+
 class Step:
     """Layers move by Adam, and their running average is what is kept. Tables move by row-wise Adagrad.
 
@@ -47,22 +72,35 @@ class Step:
         self._average = [parameter.detach().clone() for parameter in self._dense]
         self._taken = torch.zeros((), dtype=torch.int64)
 
-    def take(self, batch: Batch, total_weight: float) -> None:
-        """`total_weight` is the number of impressions in the whole log, which sets the priors' share."""
-        loss = self.loss(batch)
-        lookups = [(table, *lookup) for table in self.tables for lookup in table.lookups]
-        gradients = iter(torch.autograd.grad(loss, self._dense + [found for *_, found in lookups], allow_unused=True))
-        with torch.no_grad():
+    def take(self, batches: Sequence[Batch], total_weight: float) -> None:
+        """One update from each batch. Their gradients are taken together, a core to each, at the present weights.
+
+        `total_weight` is the number of impressions in the whole log, which sets the priors' share.
+        """
+        seeds = torch.randint(2**62, [len(batches)]).tolist()
+        found = on_each_core(lambda work: self._gradients(*work), list(zip(batches, seeds, strict=True)))
+        layers = partial(self._update_layers, [own.dense for own in found], total_weight)
+        # A loss looks each field up once, so its look-ups change different rows, and can do so at the same time.
+        tables = [partial(_update_rows, lookups) for lookups in zip(*(own.rows for own in found), strict=True)]
+        on_each_core(call, [layers, *tables], len(batches))
+
+    def _gradients(self, batch: Batch, seed: int) -> _Gradients:
+        with training_pass(torch.Generator(batch.label.device).manual_seed(seed)) as lookups:
+            loss = self.loss(batch)
+        lookups = [lookup for lookup in lookups if lookup.table in self.tables]
+        gradients = torch.autograd.grad(loss, self._dense + [lookup.found for lookup in lookups], allow_unused=True)
+        of_rows = zip(lookups, gradients[len(self._dense) :], strict=True)
+        rows = [_RowGradients.of(lookup, gradient, len(batch)) for lookup, gradient in of_rows if gradient is not None]
+        return _Gradients(gradients[: len(self._dense)], rows)
+
+    @torch.no_grad()
+    def _update_layers(self, by_batch: list[Sequence[Tensor | None]], total_weight: float) -> None:
+        for gradients in map(iter, by_batch):
             taken = int(self._taken.add_(1))
             rate = self._rate * min(1, taken / _WARM_UP_STEPS)
             for own in self._adams:
                 own.update([next(gradients) for _ in own.parameters], rate, total_weight)
             get_ema_multi_avg_fn((taken - 1) / (taken + _AVERAGING))(self._average, self._dense, taken)
-            for (table, rows, found), gradient in zip(lookups, gradients, strict=True):
-                if gradient is not None:
-                    _update_rows(table, rows.flatten(), found.flatten(0, -2), gradient.flatten(0, -2), len(batch))
-        for table in self.tables:
-            table.lookups.clear()
 
     @torch.no_grad()
     def settle(self) -> None:
@@ -90,10 +128,19 @@ def _dense_groups(module: nn.Module, tables: list[Table]) -> list[ParameterGroup
     return [group for group in trained if group.parameters]
 
 
-def _update_rows(table: Table, rows: Tensor, found: Tensor, gradient: Tensor, batch_size: int) -> None:
-    """`found` and `gradient` are [look-up, width]. The gradient is of a mean loss, and the prior is for a sum."""
-    gradient = (found * table.decay.take(rows)[:, None]).add_(gradient, alpha=batch_size)
-    squares = torch.linalg.vector_norm(gradient, dim=1).square_().div_(gradient.shape[1])
-    table.squares.scatter_add_(0, rows, squares)
-    rates = table.squares.take(rows).rsqrt_().mul_(-table.rate)
-    table.weight.index_add_(0, rows, gradient.mul_(rates[:, None]))
+@torch.no_grad()
+def _update_rows(by_batch: Sequence[_RowGradients]) -> None:
+    """By row-wise Adagrad, but never by more than a Newton step that is shared out among a row's fields.
+
+    Adagrad alone moves an id by the sum over its occurrences, so one that thousands of rows share would overshoot.
+    The squared gradients of these batches stand for the curvature, as in Fisher scoring.
+    """
+    table = by_batch[0].table
+    earlier = [table.squares.take(own.rows) for own in by_batch]
+    for own in by_batch:
+        table.squares.scatter_add_(0, own.rows, own.squares)
+    for own, before in zip(by_batch, earlier, strict=True):
+        squares = table.squares.take(own.rows)
+        curvature = (squares - before).mul_(own.gradient.shape[1] * table.fields)
+        divisors = squares.sqrt_().div_(table.rate).clamp_(min=curvature)
+        table.weight.index_add_(0, own.rows, own.gradient.div_(divisors.neg_()[:, None]))

@@ -41,7 +41,7 @@ def _perplexities(model: ClickModel, table: RelevanceTable, paged: PagedLog) -> 
 @contained()
 def rank_models(paged: PagedLog) -> list[dict[str, Any]]:
     """Best first. Each says whether it is clearly worse than the best, by a paired interval."""
-    torch.set_num_threads(min(torch.get_num_threads(), threads_for(paged.pages * paged.slots, _SLOTS_A_THREAD)))
+    torch.set_num_threads(threads_for(paged.pages * paged.slots, _SLOTS_A_THREAD))
     found: list[dict[str, Any]] = []
     overall = {}
     for name, kind in CLICK_MODELS.items():

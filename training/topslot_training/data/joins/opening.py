@@ -108,10 +108,8 @@ def _join_decisions(
     events = read_events(event_files, KEY, config, page_parts=1)
     keys = DecisionKeys(paths, events.has("impression"))
     join, facts = join_events(keys, events, Rules(True, keys.impressions, clicks=True), timed=True)
-    decisions, parts = (
-        Decisions(keys, join),
-        _outcome_columns(config, events, facts, [], continued) | {"click": columns.click},
-    )
+    decisions = Decisions(keys, join)
+    parts = _outcome_columns(config, events, facts, [], continued) | {"click": columns.click}
     rows = DecisionRows(paths[0], config.reading, decisions, features, _added_columns(parts))
     units = [name for name in (columns.ad, columns.query, columns.segment) if name and name not in features]
     if absent := [name for name in units if name not in rows.columns]:

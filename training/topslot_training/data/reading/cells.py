@@ -97,10 +97,12 @@ class BatchReader:
         """A category or free text, spelled as a request would spell it. Missing is empty."""
         column = self._column(name)
         text = values.texts(column)
-        self.demand(text.is_not_null(), name, "a single value (a list belongs in features.lists)")
         if column.dtype.is_numeric():
             return text
-        text = self._respelled(name, text.fill_null(""))
+        if text.has_nulls():
+            self.demand(text.is_not_null(), name, "a single value (a list belongs in features.lists)")
+            text = text.fill_null("")
+        text = self._respelled(name, text)
         return values.without_null_words(text) if self._file.untyped else text
 
     def lists(self, name: str) -> pl.Series:
@@ -139,11 +141,12 @@ class BatchReader:
             column = values.as_json(column)
         if column.dtype != pl.String:
             return column
-        gaps = column.str.len_bytes() > LARGEST_CELL
-        self.demand(~gaps.fill_null(False), name, f"at most {LARGEST_CELL >> 20} MiB, the limit for a cell")
-        if self._file.untyped:
-            gaps = gaps | column.is_in(self._reading.missing)
-        return column.set(gaps.fill_null(False), None) if gaps.any() else column
+        if not (fits := (column.str.len_bytes() <= LARGEST_CELL)).all():
+            self.demand(fits.fill_null(True), name, f"at most {LARGEST_CELL >> 20} MiB, the limit for a cell")
+            column = column.set(~fits.fill_null(True), None)
+        if self._file.untyped and (gaps := column.is_in(self._reading.missing)).any():
+            column = column.set(gaps.fill_null(False), None)
+        return column
 
     def _number(self, name: str) -> pl.Series:
         comma = self._file.decimal_comma

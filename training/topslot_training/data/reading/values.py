@@ -46,7 +46,8 @@ def texts(column: pl.Series) -> pl.Series:
         return column.cast(pl.String).str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1").fill_null("")
     if column.dtype.is_nested():
         return pl.repeat(None, len(column), dtype=pl.String, eager=True)
-    return as_json(column).cast(pl.String).fill_null("")
+    text = column if column.dtype == pl.String else as_json(column).cast(pl.String)
+    return text.fill_null("") if text.has_nulls() else text
 
 
 def without_null_words(text: pl.Series) -> pl.Series:

@@ -19,7 +19,6 @@ from topslot_training.model.bypass import Bypass
 from topslot_training.model.click import ClickNetwork
 from topslot_training.model.sides import sides_of
 from topslot_training.runtime.progress import bar, say
-from topslot_training.runtime.threads import ahead
 from topslot_training.stats.effects.posterior import Posterior
 from topslot_training.stats.effects.window import STEPS, RowEffects, Window
 from topslot_training.trainer.batches import EARLINESS, WIDE_CONTENT, WIDE_EFFECTS
@@ -134,7 +133,7 @@ def _windows(data: Prepared, bypass: Bypass) -> Iterator[list[_Part]]:
     entries = len(data.schema.fields) + len(data.schema.numbers) / 2
     if log.rows * max(1, entries / _ENTRIES_A_ROW) <= log.sizes.window:
         return iter([list(parts)])
-    return ([part] for part in (ahead(parts) if log.group.size == 1 else parts))  # ranks must exchange in one order
+    return ([part] for part in log.group.ahead(parts))
 
 
 def _with_signals(data: Prepared, part: _Part, found: RowEffects) -> pl.DataFrame:

@@ -4,6 +4,8 @@ The device is the config's `segment`, if it has one. The paper serves with posit
 is the top slot, to give a top-slot probability (Zhao et al. 2019).
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,7 @@ from topslot_training.methods.click.fit import ClickFit
 from topslot_training.methods.click.plain import fit_plainly
 from topslot_training.methods.prepared import Prepared
 from topslot_training.model.bypass import AdditiveBypass
-from topslot_training.model.layers import Inputs, output_layer
+from topslot_training.model.layers import Inputs, dropout_mask, output_layer
 from topslot_training.trainer.loop import Trainer
 from topslot_training.trainer.stage import Plan
 
@@ -26,28 +28,20 @@ class ShallowTower(AdditiveBypass):
 
     devices: Tensor
 
-    def __init__(self, ctrs: np.ndarray, device_column: int | None = None, devices: np.ndarray | None = None) -> None:
+    def __init__(self, ctrs: np.ndarray, device_column: int | None = None, devices: Sequence[int] = ()) -> None:
         super().__init__(ctrs)
         self._column = device_column
-        self.register_buffer(
-            "devices",
-            torch.tensor(
-                np.resize(np.append([] if devices is None else devices, [-1] * _MOST_DEVICES), _MOST_DEVICES).astype(
-                    np.int64
-                )
-            ),
-            persistent=False,
-        )
-        self.by_slot, self.by_device = (
-            nn.Embedding(len(ctrs) + 1, _WIDTH),
-            nn.Linear(_MOST_DEVICES, _WIDTH),
-        )
+        padded = np.full(_MOST_DEVICES, -1)
+        padded[: len(devices)] = devices
+        self.register_buffer("devices", torch.from_numpy(padded), persistent=False)
+        self.by_slot = nn.Embedding(len(ctrs) + 1, _WIDTH)
+        self.by_device = nn.Linear(_MOST_DEVICES, _WIDTH)
         self.output = output_layer(_WIDTH)
 
     def shift(self, inputs: Inputs) -> Tensor:
         slot = self.slot(inputs)
         if self.training:
-            slot = slot.masked_fill(torch.rand(slot.shape, device=slot.device) < _HIDDEN_SHARE, len(self.ctrs))
+            slot = slot.masked_fill(dropout_mask(slot, _HIDDEN_SHARE), len(self.ctrs))
         hidden = self.by_slot(slot)
         if self._column is not None:
             hidden = hidden + self.by_device((inputs["context_ids"][:, self._column, None] == self.devices).float())
@@ -63,4 +57,4 @@ def shallow_tower(data: Prepared, trainer: Trainer) -> Plan[ClickFit]:
     field = [field.features for field in schema.fields].index((segment,))
     known = data.earlier.encoding if data.earlier else data.encoding  # a warm start keeps its devices, in their order
     devices = data.encoding.rows_of(known)[np.flatnonzero(known.fields == field)[:_MOST_DEVICES]]
-    return fit_plainly(data, trainer, ShallowTower(data.observed_ctrs, column, devices))
+    return fit_plainly(data, trainer, ShallowTower(data.observed_ctrs, column, devices.tolist()))

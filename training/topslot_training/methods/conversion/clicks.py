@@ -53,7 +53,7 @@ def late_conversions(log: Log, join: JoinFacts | None) -> LateConversions:
         )
         known = pl.concat([known, events.select(known.columns)], how="vertical_relaxed")
     if "conversion_time" in known:
-        own = (log.stored.read(index, ["conversion_time"]).drop_nulls() for index in log.stored.indexes)
+        own = (rows.drop_nulls() for rows in log.batches(["conversion_time"]))
         times = log.group.all_gather(pl.concat([known.select("conversion_time").drop_nulls(), *own]))["conversion_time"]
         ends = [_end_of(times.sort().to_numpy())] if len(times) > 1 else []
     return LateConversions(known, from_events, next(iter(ends), log.span and log.span[1]))

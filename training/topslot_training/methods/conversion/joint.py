@@ -39,13 +39,11 @@ class Observation(nn.Module):
     def __init__(self, problem: OutcomeProblem, features: list[str]) -> None:
         super().__init__()
         data, fields = problem.data, problem.data.schema.fields
-        chosen, bags = (
-            [[field.features for field in fields].index((name,)) for name in features],
-            sum(f.bag for f in fields),
-        )
+        chosen = [[field.features for field in fields].index((name,)) for name in features]
+        bags = sum(f.bag for f in fields)
         self._bags, self._columns = [i for i in chosen if i < bags], [i - bags for i in chosen if i >= bags]
         self.factors = Table(
-            torch.empty(len(data.encoding.keys), _FACTORS).normal_(0, _INITIAL_DEVIATION), _FACTOR_RATE
+            torch.empty(len(data.encoding.keys), _FACTORS).normal_(0, _INITIAL_DEVIATION), _FACTOR_RATE, len(features)
         )
         self.factors.decay.copy_(_PRECISION / torch.tensor(data.encoding.counts).clamp(min=data.log.mean_weight))
         self.by_outcome = nn.Parameter(torch.full((2,), problem.click_rate).logit())

@@ -22,10 +22,8 @@ class OutcomeCard:
     def add(self, rows: pl.DataFrame, predicted: Floats, click_probability: Floats) -> "OutcomeCard":
         """The rows have `maturity`, so a conversion is predicted only as far as it could have been seen."""
         outcome, observed, weight = (rows[name].to_numpy().astype(float) for name in ("outcome", "label", "weight"))
-        predicted, propensity = (
-            predicted * rows["maturity"].to_numpy().astype(float),
-            self._propensities(rows, click_probability),
-        )
+        predicted = predicted * rows["maturity"].to_numpy().astype(float)
+        propensity = self._propensities(rows, click_probability)
         error = (outcome - predicted) ** 2 if self._graded else log_loss(outcome, predicted)
         imputed = 0 * error if self._graded else log_loss(predicted, predicted)
         weighted = [ips(value, observed, propensity) for value in (1, error, predicted, outcome)]

@@ -12,6 +12,8 @@ from topslot_training.stats.checks.scan import HOUR, Series, hours_in_words, odd
 
 KEPT_HOURS = 90 * 24
 REFERENCE_HOURS = 14 * 24
+TOTALLED = ("time", "position", "label", "weight", "stands_for", "outcome", "event_key")
+"""The columns that `hourly_totals` uses, if the rows have them."""
 _TOLERANCES = {1: 2.5, 2: 2.2, 4: 2.0, 8: 1.7, 12: 1.43, 24: 1.43, 72: 1.43}
 """By a stretch's hours, the factor by which its click rate may be off. A weekend or a sale stays within these."""
 _PROFILE_PRIOR_CLICKS = 100.0  # shrinks the usual rate at each hour of the day

@@ -5,20 +5,18 @@ from functools import cache
 
 import numpy as np
 import polars as pl
-from scipy.special import chdtrc
 
 from topslot.curve import Curve, Source
 from topslot_training.data.log import Log
 from topslot_training.stats.curve.evidence import Evidence, moving
-from topslot_training.stats.curve.posterior import CurvePosterior, fit_curve, tilt_disagreement
+from topslot_training.stats.curve.pooling import trust_in_movement
+from topslot_training.stats.curve.posterior import CurvePosterior, fit_curve
 from topslot_training.stats.curve.segments import by_segment
 
 _USABLE_DEVIATION: dict[Source, float] = {"randomized": 0.35, "movement": 0.15}
 """A source counts if it pins a typical slot's log examination this well. Moving ads are less safe."""
 _THIN_DEVIATION = 0.06  # moving ads that say less than this are helped by the features, at the risk of their bias
 _FEATURES_SLOPE_DEVIATION = 0.12  # how far the features' curve is taken to be off
-_DISAGREEMENT, _STEEPER = 0.01, 0.1
-"""The p-values below which moving ads are distrusted. A private signal can only make their curve too steep."""
 
 NOTES: dict[Source, str] = {
     "randomized": "Measured on the randomised pages.",
@@ -62,10 +60,13 @@ def choose_curve(log: Log, evidence: Evidence, from_features: Callable[[], Evide
     if not sources and np.count_nonzero(log.views) == 1:
         flat = CurvePosterior(np.zeros(slots), np.zeros(slots))
         return Curve(identifiable=False, source="none", positions=flat.points(), note=NOTES["none"])
-    if len(sources) > 1 and _disagree(evidence, slots):
-        sources = ["randomized"]
-        note = " Ads that moved give another curve, as when the ranker uses a signal that the log lacks."
     source: Source = "pooled" if len(sources) > 1 else next(iter(sources), "features")
+    if source == "pooled":
+        trust = trust_in_movement(evidence.total(["randomized"], slots), evidence.total(["movement"], slots))
+        evidence = evidence.discounted("movement", trust.share)
+        if trust.probability < 1 / 2:
+            source = "randomized"
+            note = " Ads that moved give another curve, as when the ranker uses a signal that the log lacks."
     wins = evidence.total(sources or list(_USABLE_DEVIATION), slots)
     overall, features, steepness = fit_curve(wins), cache(from_features), 1.0
     if not sources:
@@ -87,11 +88,3 @@ def choose_curve(log: Log, evidence: Evidence, from_features: Callable[[], Evide
         segment=log.config.columns.segment if segments else None,
         segments={name: found.points() for name, found in segments.items()},
     )
-
-
-def _disagree(evidence: Evidence, slots: int) -> bool:
-    """Whether randomised pages and moving ads want curves of clearly different steepness."""
-    randomized, movement = (evidence.total([source], slots) for source in _USABLE_DEVIATION)
-    steeper = fit_curve(movement).mean.sum() < fit_curve(randomized).mean.sum()
-    p_value = chdtrc(1, tilt_disagreement([randomized, movement], fit_curve(randomized + movement)))
-    return bool(p_value < (_STEEPER if steeper else _DISAGREEMENT))

@@ -39,6 +39,10 @@ class Evidence:
     def __mul__(self, share: float) -> "Evidence":
         return Evidence({key: wins * share for key, wins in self.wins.items()})
 
+    def discounted(self, source: Source, share: float) -> "Evidence":
+        """With only this share of one source's win counts."""
+        return Evidence({key: wins * share if key[0] == source else wins for key, wins in self.wins.items()})
+
     @property
     def segments(self) -> list[str]:
         return sorted({segment for _, segment in self.wins} - {OTHERS})
@@ -70,7 +74,7 @@ def collect_evidence(log: Log) -> Evidence:
     if "segment" in log.sample:
         frequent = log.sample["segment"].value_counts().sort("count", "segment", descending=True)
         named = frequent["segment"].head(_MOST_SEGMENTS).to_list()
-    for stretch in gather_rows(log.parts([name for name in _COLUMNS if name in log.sample]), _STRETCH_ROWS):
+    for stretch in log.group.ahead(gather_rows(log.parts(log.own(*_COLUMNS)), _STRETCH_ROWS)):
         for name, rows, slots in segments_in(stretch, named):
             found: dict[Source, Wins] = {"randomized": _randomized(log, rows.filter("randomized"), slots)}
             if "ad" in rows:

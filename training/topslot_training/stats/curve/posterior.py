@@ -72,10 +72,8 @@ def _fit(wins: Floats, centre: Floats, slope_deviation: float, roughness: float)
     return CurvePosterior(mean, deviation, log_likelihood(wins, mean) - float(complexity) / 2)
 
 
-def tilt_disagreement(sources: list[Floats], shared: CurvePosterior) -> float:
-    """Chi-square, with one degree of freedom fewer than the sources, of how steep each wants the curve."""
-    depth = np.log(np.arange(1, len(shared.mean) + 1))
-    derivatives = [_derivatives(wins, shared.mean) for wins in sources]
-    pull = np.array([gradient @ depth for gradient, _ in derivatives])
-    weight = np.array([depth @ information @ depth for _, information in derivatives]) + 1e-9
-    return float(np.sum(pull**2 / weight) - pull.sum() ** 2 / weight.sum())
+def tilt(wins: Floats, log_curve: Floats) -> tuple[float, float]:
+    """How much flatter than this curve the win counts want it, as a power of the position, with its variance."""
+    depth, (gradient, information) = np.log(np.arange(1, len(log_curve) + 1)), _derivatives(wins, log_curve)
+    variance = 1 / float(depth @ information @ depth + 1e-9)
+    return float(gradient @ depth) * variance, variance

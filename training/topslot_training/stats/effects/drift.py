@@ -82,10 +82,8 @@ def weigh_drift(estimates: Floats, information: Floats, knots: Floats, lasting_v
         shared += trust * error * constant_error
         weight += trust * constant_error**2
         complexity += np.log(growth)
-        predicted, constant = (
-            kept * (predicted + doubt * trust * error),
-            kept * (constant + doubt * trust * constant_error),
-        )
+        predicted = kept * (predicted + doubt * trust * error)
+        constant = kept * (constant + doubt * trust * constant_error)
         doubt = kept**2 * doubt / growth + (1 - kept**2) * variance
     lasting = np.log1p(lasting_variance * weight) - shared**2 / (weight + 1 / lasting_variance)
     likelihood = -(misfit + complexity + lasting).sum(-1) / 2

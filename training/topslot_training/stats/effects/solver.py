@@ -75,10 +75,8 @@ def fit(
     objective = objective_at(weights, logit)
     for _ in range(rounds):
         gradient, information = observed.derivatives(logit)
-        diagonal, target = (
-            design.diagonal(information),
-            design.back(gradient) - prior.precision * (weights - prior.mean),
-        )
+        diagonal = design.diagonal(information)
+        target = design.back(gradient) - prior.precision * (weights - prior.mean)
         step = solve(design, information, diagonal, prior.precision, target, steps)
         change, before = design.times(step), objective
         for length in _STEP_LENGTHS:

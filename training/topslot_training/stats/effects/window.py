@@ -134,10 +134,8 @@ class Window:
         columns = [examples.ids + OWN_ROWS, np.zeros(len(examples.ids), np.int32)]
         if not (structure.aged and examples.time is not None and len(self._times)):
             return [*fields, LEVEL], np.column_stack(columns)
-        ads, first_seen = (
-            examples.ids[:, fields.index(structure.aged)] + OWN_ROWS,
-            np.full(len(self._first_seen), np.inf),
-        )
+        ads = examples.ids[:, fields.index(structure.aged)] + OWN_ROWS
+        first_seen = np.full(len(self._first_seen), np.inf)
         np.minimum.at(first_seen, ads, examples.time)
         first_seen = self._group.all_reduce(first_seen, "MIN")
         self._first_seen = np.fmin(self._first_seen, np.where(first_seen < np.inf, first_seen, np.nan))
@@ -236,10 +234,8 @@ class Window:
         found[:, len(self._bags) :] = np.column_stack([weights, familiar]).take(cells, 0)
         for index, (bag, columns) in enumerate(zip(self._bags, self.design.columns, strict=False)):
             tokens = bag.rows(start, stop)
-            found[:, index, 0], found[:, index, 1] = (
-                tokens.times(weights[columns]),
-                tokens.squared().times(familiar[columns]),
-            )
+            found[:, index, 0] = tokens.times(weights[columns])
+            found[:, index, 1] = tokens.squared().times(familiar[columns])
         fields = len(self.structure.fields)
         for d in self._drifts:
             found[:, self.groups.index(d.field), 0] += d.block.rows(start, stop).times(weights[d.columns])
@@ -259,10 +255,8 @@ class Window:
     def start_from(self, other: "Window") -> None:
         """Take the weights of a window over the same rows, as far as it has the same ones."""
         _, mine, theirs = np.intersect1d(self._rows, other._rows, assume_unique=True, return_indices=True)
-        self.weights[mine], self.weights[self._content_columns] = (
-            other.weights[theirs],
-            other.weights[other._content_columns],
-        )
+        self.weights[mine] = other.weights[theirs]
+        self.weights[self._content_columns] = other.weights[other._content_columns]
 
     def posterior(self, field_of_row: Ints) -> Posterior:
         """After all earlier rows, and this window's as far as they have been fitted."""
