@@ -4,22 +4,24 @@ import gzip
 import io
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import IO, Literal
+from typing import IO, Literal, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from topslot.api.bids import bids_of
 from topslot.api.requests import BidType, Id, Request, RequestReader
-from topslot.api.responses import Decided, RankResponse, rank_response
+from topslot.api.responses import Decided, Page, RankResponse, rank_response
 from topslot.auction import Reason
 from topslot.decisions.records import FORMAT, MARK, Record, RecordOfFormat1, zstd
 from topslot.errors import LogError, RequestError
 from topslot.versions.split import Assignment
+
+Result = TypeVar("Result")
 
 _ZSTD, _GZIP = b"\x28\xb5\x2f\xfd", b"\x1f\x8b"
 _CANDIDATES = {endpoint: RequestReader(endpoint, [], sys.maxsize) for endpoint in ("score", "rank")}
@@ -46,8 +48,44 @@ class Decision:
     split: Assignment | None = None
 
 
+class Listing(NamedTuple):
+    """As little of a decision as says which events may belong to it. It is several times quicker to read."""
+
+    time: float
+    endpoint: Literal["score", "rank"]
+    request_id: Id | None
+    ids: Sequence[Id]
+    winners: list[Id]
+
+    @classmethod
+    def of(cls, decision: Decision) -> "Listing":
+        winners = [winner.id for winner in decision.response.ranked]
+        return cls(decision.time, decision.endpoint, decision.response.request_id, decision.ids, winners)
+
+
 class _Format(msgspec.Struct):
     topslot_decision: int
+
+
+class _Row(msgspec.Struct, gc=False):
+    id: Id
+
+
+class _Columns(msgspec.Struct, gc=False):
+    id: list[Id]
+
+
+class _Candidates(msgspec.Struct, gc=False):
+    candidates: list[_Row] | _Columns
+
+
+class _Listed(msgspec.Struct, gc=False):
+    """Those keys of format 2 that a `Listing` needs."""
+
+    time: float
+    request_id: Id | None
+    request: _Candidates
+    page: Page | None = None
 
 
 def lines_of(stream: IO[bytes], name: str) -> Iterator[bytes]:
@@ -78,6 +116,12 @@ class DecisionReader:
         self.unfinished = False
 
     def __iter__(self) -> Iterator[Decision]:
+        return self._each(_read)
+
+    def listings(self) -> Iterator[Listing]:
+        return self._each(_listing)
+
+    def _each(self, read: Callable[[bytes | str, str], Result]) -> Iterator[Result]:
         broken = None
         for number, line in enumerate(self._lines, 1):
             if line.isspace() or not line:
@@ -86,19 +130,33 @@ class DecisionReader:
                 raise broken
             place = f"{self._name}, line {number}"
             try:
-                yield _read(line, place)
+                yield read(line, place)
             except (msgspec.DecodeError, UnicodeDecodeError, RequestError, LookupError) as error:
                 broken = LogError(f"{place}: not a decision record: {error}")
         self.unfinished = broken is not None
 
 
-def _read(line: bytes | str, place: str) -> Decision:
+def _format_of(line: bytes | str, place: str) -> int:
     number = msgspec.json.decode(line, type=_Format).topslot_decision
     if number > FORMAT:
         raise LogError(f"{place} has format {number}, and this topslot reads up to {FORMAT}: upgrade topslot")
-    if number == 1:
+    return number
+
+
+def _read(line: bytes | str, place: str) -> Decision:
+    if _format_of(line, place) == 1:
         return _from_format_1(msgspec.json.decode(line, type=RecordOfFormat1), place)
     return _from_format_2(msgspec.json.decode(line, type=Record), place)
+
+
+def _listing(line: bytes | str, place: str) -> Listing:
+    if _format_of(line, place) == 1:
+        return Listing.of(_read(line, place))
+    record = msgspec.json.decode(line, type=_Listed)
+    given = record.request.candidates
+    ids = given.id if isinstance(given, _Columns) else [row.id for row in given]
+    winners = [ids[index] for index in record.page.winners] if record.page else []
+    return Listing(record.time, "rank" if record.page else "score", record.request_id, ids, winners)
 
 
 def _from_format_2(record: Record, place: str) -> Decision:

@@ -28,6 +28,8 @@ _BOOLEAN = re.compile(rf"(?<![^\0])(?:{'|'.join(_BOOLEANS)})(?![^\0])")
 
 def text_of(value: object) -> str:
     """A category's text: 7, 7.0 and "7" are the same, and null is empty."""
+    if type(value) is str or type(value) is int:  # by far the commonest, and the tests below are slow
+        return str(value).replace(SEPARATOR, ESCAPED_SEPARATOR)
     if value is None or value != value:
         return ""
     if isinstance(value, bool | np.bool_):

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from topslot.errors import ConfigError, LogError
 from topslot_training.analysis.diagnosis.advice import advise
 from topslot_training.analysis.diagnosis.flips import count_flips, flip_experiment
@@ -18,11 +16,13 @@ from topslot_training.methods.prepared import measure_curve
 from topslot_training.report.diagnosis import diagnosis
 from topslot_training.report.printing import printed_by
 from topslot_training.stats.curve.choice import estimates
+from topslot_training.trainer.device import contained
 
 _FEWEST_PAGES = 200
 
 
 @printed_by(diagnosis)
+@contained()
 def diagnose(
     logs: Sources,
     config: ConfigSource,
@@ -47,11 +47,10 @@ def diagnose(
         models, flips = rank_models(paged), flip_experiment(count_flips(paged.everything(), log.part_count))
         several_clicks = paged.several_clicks / paged.pages
         skipped = [] if flips else ["The flip experiment was left out: no two ads were often shown in both orders."]
-    raw = np.divide(log.clicks, log.views, out=np.zeros(len(log.views)), where=log.views > 0)
     return {
         "rows": log.rows,
         "curve": curve.model_dump(),
-        "raw_ctrs": raw.tolist(),
+        "raw_ctrs": log.raw_ctrs.tolist(),
         "estimates": {
             name: [p.model_dump() for p in found.points()] for name, found in estimates(log, evidence).items()
         },

@@ -5,7 +5,6 @@ from typing import overload
 
 import numpy as np
 import polars as pl
-from threadpoolctl import threadpool_limits
 
 from topslot.explanation import BASE, column_of, explain_parsed
 from topslot.scorer import Scorer
@@ -32,5 +31,4 @@ def explain(
         parsed = completed(scorer.encoder, some)
         return explain_parsed(scorer, parsed, scorer.run(scorer.encoder.assemble(parsed), len(some))["pctr"])
 
-    with threadpool_limits(1, "blas"):  # the rows are already divided among the cores
-        return annotate(rows, scorer, out, added, contributions)
+    return annotate(rows, scorer, out, added, contributions)

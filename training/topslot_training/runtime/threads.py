@@ -1,4 +1,4 @@
-"""Keeping the second core busy. NumPy, SciPy, polars and ONNX Runtime all release the interpreter's lock."""
+"""Keeping the cores busy. NumPy, SciPy, polars, torch and ONNX Runtime all release the interpreter's lock."""
 
 import os
 from collections import deque
@@ -8,6 +8,8 @@ from functools import cache
 from itertools import count
 from typing import TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from topslot.cpus import cpu_limit
 
 Item = TypeVar("Item")
@@ -15,8 +17,8 @@ Result = TypeVar("Result")
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, on every core, reading only a little ahead."""
-    with ThreadPoolExecutor(cores := own_cores()) as pool:
+    """Like `map`, on every core, reading only a little ahead. Meanwhile BLAS has one thread, as no core is idle."""
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores := own_cores()) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(work, item))

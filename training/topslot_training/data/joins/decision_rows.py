@@ -95,7 +95,7 @@ def _frames(decisions: Iterable[Decision], names: dict[str, str]) -> Iterator[pl
 
 
 def _frame(own: list[tuple[Any, ...]], features: list[dict[str, Any]], names: dict[str, str]) -> pl.DataFrame:
-    frame = pl.DataFrame(own, _OWN | _OUTCOMES, orient="row").fill_nan(None)
+    frame = pl.DataFrame(list(zip(*own, strict=True)) or None, _OWN | _OUTCOMES, orient="col").fill_nan(None)
     given = dict.fromkeys(name for row in features for name in row)
     columns = {name: values.as_cells([row.get(name) for row in features]) for name in given}
     columns |= {f"decision:{name}": frame[name] for name in _OWN}

@@ -13,6 +13,7 @@ import polars as pl
 from topslot.api.requests import Id
 from topslot.api.responses import Ranked, RankResponse
 from topslot.decisions.reader import Decision as Record
+from topslot.decisions.reader import Listing
 from topslot.errors import LogError
 from topslot.features.text import text_of
 from topslot_training.data.joins.join import Join
@@ -72,16 +73,16 @@ class DecisionKeys:
     """How many records each file had. A service may still be adding to it."""
     counts: Counter[str] = field(default_factory=Counter)
 
-    def candidates(self, record: Record) -> Sequence[Id]:
-        return record.ids if self.impressions else [winner.id for winner in record.response.ranked]
+    def candidates(self, listing: Listing) -> Sequence[Id]:
+        return listing.ids if self.impressions else listing.winners
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         rows: list[tuple[str, str, float, int]] = []
         with bar("joining") as progress:
-            for ordinal, record in enumerate(self._records()):
-                page, scored = text_of(record.response.request_id), record.endpoint == "score"
+            for ordinal, listing in enumerate(self._listings()):
+                page, scored = text_of(listing.request_id), listing.endpoint == "score"
                 rank = ordinal + scored * _AFTER_EVERY_RANK
-                rows += [(page, text_of(name), record.time, rank) for name in self.candidates(record)]
+                rows += [(page, text_of(name), listing.time, rank) for name in self.candidates(listing)]
                 if scored and not self.impressions:
                     self.counts["calls of /score, which only impression events can turn into rows"] += 1
                 if len(rows) >= base.BATCH_ROWS:
@@ -90,18 +91,18 @@ class DecisionKeys:
                     rows = []
         yield _keyed(rows)
 
-    def _records(self) -> Iterator[Record]:
+    def _listings(self) -> Iterator[Listing]:
         for path in self.paths:
             self.sizes.append(0)
-            for record in (reader := read_records(path)):
+            for listing in (reader := read_records(path)).listings():
                 self.sizes[-1] += 1
-                yield record
+                yield listing
             self.counts["last lines that a crash or a running service left unfinished"] += reader.unfinished
 
 
 def _keyed(rows: list[tuple[str, str, float, int]]) -> pl.DataFrame:
     schema = {"request_id": pl.String, "id": pl.String, "time": pl.Float64, "content": pl.UInt64}
-    frame = pl.DataFrame(rows, schema, orient="row")
+    frame = pl.DataFrame(list(zip(*rows, strict=True)) or None, schema, orient="col")
     return frame.with_columns(**keys_of([frame[name] for name in KEY], page_parts=1), click=False).drop(KEY)
 
 
@@ -116,11 +117,13 @@ class Decisions:
         keys, join = self.keys, self.join
         outcomes = chain.from_iterable(rows.iter_rows(named=True) for rows in join.outcomes(sorted(join.blocks.sizes)))
         for path, size in zip(keys.paths, keys.sizes, strict=True):
-            for record in islice(read_records(path), size):
-                found = list(zip(keys.candidates(record), outcomes, strict=False))
+            for record in islice(reader := read_records(path), size):
+                found = list(zip(keys.candidates(Listing.of(record)), outcomes, strict=False))
                 kept = [(name, outcome) for name, outcome in found if outcome["fate"] == Fate.KEPT]
                 if kept or self._showed_nothing(record, found):
                     yield _as_shown(record, kept) if keys.impressions else _as_ranked(record, kept)
+            if reader.unfinished:  # though it was listed, so the outcomes of the next file would be out of step
+                raise LogError(f"the last line of {path} is not a decision record")
 
     def _showed_nothing(self, record: Record, found: list[tuple[Id, Outcome]]) -> bool:
         """As opposed to having been left out."""
