@@ -5,6 +5,7 @@ x-service: &service
   build: { context: ., target: serving }
   depends_on:
     train: { condition: service_completed_successfully }
+  environment: [TOPSLOT_API_KEY]  # passed on if it is set; deploy/prometheus.yml then needs it too
   volumes: ["models:/models:ro"]
   read_only: true
   cap_drop: [ALL]

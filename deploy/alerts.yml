@@ -3,7 +3,7 @@ groups:
   - name: topslot
     rules:
       - alert: TopslotDown
-        expr: up{job="topslot"} == 0 or (up{job="topslot"} unless on (instance) topslot_model_workers)
+        expr: up{job="topslot"} == 0 or (up{job="topslot"} unless on (instance) topslot_model_workers) or absent(up{job="topslot"})
         for: 1m
         labels: { severity: page }
         annotations: { summary: "{{ $labels.instance }} is not answering, or has no model" }
@@ -18,7 +18,7 @@ groups:
         labels: { severity: page }
         annotations: { summary: Over 1% of requests are refused or fail }
       - alert: TopslotSlow
-        expr: histogram_quantile(0.99, sum by (le) (rate(topslot_request_seconds_bucket[5m]))) > 0.025
+        expr: histogram_quantile(0.99, sum by (le) (rate(topslot_request_seconds_bucket{endpoint!="explain"}[5m]))) > 0.025
         for: 5m
         labels: { severity: ticket }
         annotations: { summary: p99 is over 25 ms }

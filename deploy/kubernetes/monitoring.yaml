@@ -8,7 +8,7 @@ spec:
   podMetricsEndpoints:
     - port: http
       interval: 10s
-      authorization:  # leave this out if there is no such Secret
+      authorization:
         credentials: { name: topslot, key: api-key }
       relabelings:
         - { targetLabel: job, replacement: topslot }  # the name that TopslotDown looks for

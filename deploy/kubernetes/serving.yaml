@@ -1,4 +1,5 @@
-# Build the image and push it to your own registry, then set `image`.
+# Build the image and push it to your own registry, then set `image`. The pods start once there is a key:
+#   kubectl create secret generic topslot --from-file=api-key=FILE
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: { name: topslot-models }
@@ -29,7 +30,7 @@ spec:
             - { name: TOPSLOT_DRAIN_SECONDS, value: "10" }  # endpoints take a while to drop a pod
             - name: TOPSLOT_API_KEY
               valueFrom:
-                secretKeyRef: { name: topslot, key: api-key, optional: true }
+                secretKeyRef: { name: topslot, key: api-key }
           ports:
             - { name: http, containerPort: 8000 }
           resources:

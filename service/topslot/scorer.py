@@ -1,7 +1,7 @@
 """A verified model version, ready to score. The service and every offline command score through it."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -79,7 +79,7 @@ class Scorer:
             if (name in self._shared) == (table.key in self._shared)
         }
         self._curves = manifest.curve.table()
-        self._attention = manifest.curve.matrix()
+        self._examination = manifest.curve.matrix()
         self._segments = self._find_segments()
         scores = self.score(manifest.probe.columns)
         for name, expected in manifest.probe.outputs.items():
@@ -103,6 +103,9 @@ class Scorer:
     def _checked(self, candidates: Columns | Frame, context: Mapping[str, Any] | None) -> tuple[Columns, int]:
         if not isinstance(candidates, Mapping):
             candidates = columns_of(candidates, self._shared | self._own)
+        for name, column in candidates.items():
+            if isinstance(column, str | bytes) or not isinstance(column, Sized):
+                raise RequestError(f"`{name}` needs a value for each candidate: put it in a list, or in the context")
         sizes = {len(column) for column in candidates.values()}
         if len(sizes) != 1:
             raise RequestError("candidates must be one or more columns of the same length")
@@ -138,7 +141,7 @@ class Scorer:
             for name, values in zip(self._outputs, outputs, strict=True)
         }
 
-    def attention(self, inputs: Arrays) -> list[float]:
+    def examination(self, inputs: Arrays) -> list[float]:
         """The curve for a request: its segment's if it has one."""
         return self._curves[int(self._segment_of(inputs)[0]) if self._segments and inputs else 0]
 
@@ -147,7 +150,7 @@ class Scorer:
         slots = np.minimum(positions, len(self._position_ctrs)) - 1
         if self.manifest.held:
             segments = self._segment_of(inputs) if self._segments and inputs else 0
-            found = np.minimum(pctr * self._attention[segments, slots], 1)
+            found = np.minimum(pctr * self._examination[segments, slots], 1)
         else:
             found = self.run(inputs, len(pctr), self._position_ctrs[slots])["pctr"]
         return np.where(positions > len(self._position_ctrs), np.nan, found)

@@ -29,7 +29,7 @@ class GivenScores:
         self.encoder = Encoder(Schema(features=features), vocabulary=None)
         self.manifest = SimpleNamespace(encoder=self.encoder.schema, held=True)
 
-    def attention(self, inputs):
+    def examination(self, inputs):
         return [1, 0.5, 0.25]
 
 

@@ -41,6 +41,13 @@ def test_a_wrong_option_exits_with_status_2(line):
     assert ending.value.code == 2
 
 
+def test_a_misspelt_variable_stops_the_service(monkeypatch):
+    for name in ("SERVICE_HOST", "SERVICE_PORT", "PORT_80_TCP", "APIKEY"):
+        monkeypatch.setenv(f"TOPSLOT_{name}", "x")
+    with pytest.raises(SystemExit, match="TOPSLOT_APIKEY: did you mean TOPSLOT_API_KEY"):
+        main(["serve", "--models", "absent"])
+
+
 def test_a_mistake_exits_with_its_message(tmp_path):
     with pytest.raises(SystemExit, match="topslot: there is no folder"):
         main(["models", "list", "--models", str(tmp_path / "absent")])

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from making import FIXTURES, decisions_in, eventually, serving
-from topslot.decisions.reader import DecisionReader, is_decision_log, lines_of
+from topslot.decisions.reader import DecisionReader, Listing, lines_of
 from topslot.errors import LogError
 from topslot.server.decisions import DecisionLog
 from topslot.server.metrics import Metrics
@@ -61,7 +61,6 @@ def test_format_1_still_reads():
     assert (first.response.request_id, first.ids, first.bids, len(rest)) == ("r0", ["a0", "a1", "a2"], [1, 1.1, 1.2], 3)
     assert [(winner.id, winner.position) for winner in first.response.ranked] == [("a1", 1), ("a0", 2)]
     assert read(gzip.compress(plain)) == read(plain + b'{"topslot_decision":1,"time') == [first, *rest]
-    assert is_decision_log(io.BytesIO(plain), "file") and not is_decision_log(io.BytesIO(b"a,b\n"), "file")
 
 
 def test_format_2_still_reads():
@@ -85,3 +84,11 @@ def test_format_2_still_reads():
 def test_a_bad_line_before_the_last_is_named(line, message):
     with pytest.raises(LogError, match=message):
         read(line + b"\n" + (FIXTURES / "decisions.jsonl").read_bytes())
+
+
+def test_a_listing_says_what_the_whole_decision_does():
+    files = [path for path in FIXTURES.rglob("decisions*") if path.is_file()]
+    assert {path.suffix for path in files} == {".jsonl", ".zst"}
+    for path in files:
+        lines = list(lines_of(io.BytesIO(path.read_bytes()), path.name))
+        assert list(DecisionReader(lines, "").listings()) == list(map(Listing.of, DecisionReader(lines, "")))

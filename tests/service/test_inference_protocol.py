@@ -126,6 +126,19 @@ def test_a_wrong_call_is_told_why(client, arrays, options, message):
         client.infer(arrays, **options)
 
 
+def test_a_refused_call_is_not_recorded(client, log, request):
+    refused, answered = f"refused {request.node.name}", f"answered {request.node.name}"
+    with pytest.raises(InferenceServerException, match="no output `propensity`"):
+        client.infer(FEATURES | {"bid": np.ones(3)}, wanted=["propensity"], request_id=refused)
+    client.infer(FEATURES, request_id=answered)
+
+    def recorded():
+        return [decision.response.request_id for decision in decisions_in(*log.iterdir())]
+
+    eventually(lambda: answered in recorded())
+    assert refused not in recorded()
+
+
 @pytest.mark.parametrize(
     ("tensor", "binary"),
     [

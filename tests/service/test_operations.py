@@ -16,23 +16,28 @@ from making import FIXTURES, clone_version, decisions_in, edit_manifest, eventua
 from topslot.server.admission import Admission
 from topslot.server.balance import Balancer
 from topslot.server.loop import Loop
+from topslot.server.metrics import Metrics
 from topslot.server.refusals import Overloaded
 from topslot.server.supervisor import listen
+from topslot.versions.manifest import read_manifest, write_manifest
 from topslot.versions.store import ModelStore
 
 
 def test_workers_follow_the_pointer_and_refuse_damage(models):
     store = ModelStore(models)
     first = store.current()
-    for name in ("good", "truncated", "newer"):
+    for name in ("good", "truncated", "newer", "strange"):
         clone_version(models, first, name)
     os.truncate(models / "truncated/model.onnx.data", 10)
     edit_manifest(models / "newer", format=99)
+    manifest = read_manifest(strange := models / "strange")
+    manifest.encoder.features[0] = manifest.encoder.features[0].model_copy(update={"kind": "path"})
+    write_manifest(strange, manifest)
     with serving(models, workers=2) as server:
         body = server.example()
         store.promote("good")
         eventually(lambda: server.metric('topslot_model_workers{method="adversarial",version="good"}') == 2)
-        for name, reason in (("truncated", "checksum"), ("newer", "upgrade topslot")):
+        for name, reason in (("truncated", "checksum"), ("newer", "upgrade topslot"), ("strange", "feature `path`")):
             store.promote(name)
             refusals = eventually(
                 lambda name=name: [e for e in server.events("version refused") if e["version"] == name]
@@ -40,7 +45,7 @@ def test_workers_follow_the_pointer_and_refuse_damage(models):
             assert reason in refusals[0]["reason"]
             assert server.post("/rank", json=body).json()["model"] == "good"
         assert server.metric("topslot_model_refusals_total") >= 2
-        assert store.prune(keep=0) == [first]
+        assert store.prune(keep=0) == [first, "truncated"]
     with serving(models) as restarted:
         assert restarted.get("/model").json()["version"] == "good"
 
@@ -134,6 +139,16 @@ def test_clients_that_offer_http2_go_away_or_linger_after_a_refusal(models):
             lingering.sendall(b"{}")
             assert lingering.makefile("rb").read().endswith(b'"use POST"}')  # it returns once the server hangs up
         assert (server.metric("topslot_abandoned_total"), server.metric("topslot_errors_total")) == (1, 1)
+
+
+def test_the_series_of_versions_long_gone_are_dropped(tmp_path, trained):
+    metrics = Metrics(tmp_path)
+    for version in "abcdefgh":
+        metrics.serve([trained.manifest.model_copy(update={"version": version})])
+        metrics.histograms["version_seconds", version].observe(0.01)
+        metrics.counts["version_errors", version, "422"] += 1
+    metrics.publish()
+    assert [f'version="{version}"'.encode() in metrics.render() for version in "abch"] == [False, False, True, True]
 
 
 def test_a_turn_sheds_what_it_cannot_reach_in_time():

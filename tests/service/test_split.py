@@ -88,6 +88,13 @@ def test_workers_agree_and_lose_nothing_as_it_starts_and_stops(store, tmp_path):
         assert (decision.split.share, decision.split.treated) == (0.3, decision.response.model == "new")
 
 
+def test_a_unit_may_be_any_json_value():
+    arms = Arms(engine := Mock(features=[]), (Split("old", "new", 0.5, "user"), engine))
+    bodies = [json.dumps({"context": {"user": user}, "candidates": []}).encode() for user in ([1, 2], {}, [1, 2])]
+    first, other, again = (arms.assign(body)[1].unit for body in bodies)
+    assert first == again != other
+
+
 @pytest.mark.parametrize("by", ["user", None])
 def test_the_order_of_keys_does_not_change_the_arm(by):
     keys = {"request_id": 7, "context": {"candidates": 3, "user": "u"}, "candidates": [{"features": {"user": "x"}}]}

@@ -27,6 +27,7 @@ def test_promote_rollback_and_prune(models, capsys):
     assert store.prune(keep=1) == ["c"]
     del in_use
     assert store.prune(keep=1) == [first]
+    assert store.history() == ["b", "a"]
     assert store.rollback() == "a"
     with pytest.raises(VersionError, match="nothing to roll back to"):
         store.rollback()
@@ -93,3 +94,17 @@ def test_a_version_of_format_1_still_scores():
     assert scores["pctr"].tolist() == pytest.approx(json.loads((FIXTURES / "scores.json").read_text()), abs=1e-6)
     with pytest.raises(RequestError, match="takes lists"):
         scorer.score({"ad": ["0"], "price": [1.0]}, {"words": "red"})
+    with pytest.raises(RequestError, match="`ad` needs a value for each candidate"):
+        scorer.score({"ad": "ad7", "price": [1.0, 2.0, 3.0]}, {"words": []})
+    with pytest.raises(RequestError, match="`price` takes numbers"):
+        scorer.score({"ad": ["0"], "price": ["cheap"]}, {"words": []})
+
+
+def test_a_version_is_no_more_readable_than_the_umask_allows(tmp_path):
+    before = os.umask(0o027)
+    try:
+        with ModelStore(tmp_path).draft() as (version, folder):
+            (folder / "rows").touch()
+    finally:
+        os.umask(before)
+    assert stat.S_IMODE((tmp_path / version / "rows").stat().st_mode) == 0o440

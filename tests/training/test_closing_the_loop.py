@@ -9,6 +9,7 @@ import pytest
 from live_market import play
 from making import FIXTURES, market_config
 from topslot.api.engine import Engine
+from topslot.api.responses import response_of
 from topslot.decisions.records import encode_decision, zstd
 from topslot.errors import LogError
 from topslot.scorer import Scorer
@@ -30,7 +31,7 @@ def served(market, trained, folder, pages, explore):
     def rank(body):
         decided = engine.decide("rank", engine.evaluate("rank", body))
         log.add(encode_decision(body, decided))
-        return msgspec.json.encode(engine.answer(decided))
+        return msgspec.json.encode(response_of(decided))
 
     day = play(market[0].market, market[0].market.draw(pages), rank, "r")
     log.close()

@@ -46,12 +46,6 @@ def bids_of(request: Request, outputs: Mapping[str, Floats]) -> Bids:
     return Bids(values, rates, reserves)
 
 
-def values_per_click(request: Request, outputs: Mapping[str, Floats]) -> list[float]:
-    """What a click on each candidate is worth. For a CPM bid, that is the views that a click takes."""
-    values, rates, _ = bids_of(request, outputs)
-    return [value * (rate / pctr) for value, rate, pctr in zip(values, rates, outputs["pctr"].tolist(), strict=True)]
-
-
 def advertisers_of(request: Request, columns: Columns, encoder: Encoder) -> list[int | None]:
     """The hash of each candidate's advertiser: the key beside its bid, or else its feature, or else its table's."""
     hashes = np.zeros(len(request.ids), np.uint64)

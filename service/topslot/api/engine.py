@@ -1,6 +1,7 @@
 """/score and /rank for one model version: a body in, an answer out, with no HTTP in between."""
 
 import os
+from collections.abc import Mapping
 from functools import reduce
 from random import Random
 
@@ -15,9 +16,7 @@ from topslot.api.responses import (
     Explanations,
     Page,
     RankResponse,
-    ScoreResponse,
     rank_response,
-    score_response,
     unknown_ids,
 )
 from topslot.api.scoring import Arranged, BatchScorer, Scored, score_alone
@@ -32,7 +31,7 @@ ENDPOINTS = ("score", "rank")
 
 
 class Engine:
-    """A request is arranged into columns, scored, decided and answered. Only scoring is done for several at once."""
+    """A request is arranged into columns, scored and decided. Only scoring is done for several at once."""
 
     def __init__(self, scorer: Scorer, settings: Settings) -> None:
         self.scorer, self.version, self._settings = scorer, scorer.version, settings
@@ -68,7 +67,7 @@ class Engine:
         return self.score(self.arrange(endpoint, body))
 
     def decide(self, endpoint: str, scored: Scored) -> Decided:
-        request, unknown = scored.request, self._unknown_candidates(scored)
+        request, unknown = scored.request, self._unknown_candidates(scored.unknown, len(scored.request.ids))
         request_id = request.body.request_id
         if endpoint == "score":
             request_id = request_id if type(request_id) in (str, int) and request_id != "" else None
@@ -77,15 +76,12 @@ class Engine:
             request_id = os.urandom(16).hex()
         return Decided(self.version, request_id, request.ids, scored.outputs, True, *self._auction(scored), unknown)
 
-    def _unknown_candidates(self, scored: Scored) -> Bools | None:
+    def _unknown_candidates(self, by_table: Mapping[str, Bools], size: int) -> Bools | None:
         if not self._candidate_tables:
             return None
-        if not scored.request.ids:
+        if not size:
             return np.zeros(0, np.bool_)
-        return reduce(np.logical_or, [scored.unknown[name] for name in self._candidate_tables])
-
-    def answer(self, decided: Decided) -> ScoreResponse | RankResponse:
-        return rank_response(decided) if decided.page else score_response(decided)
+        return reduce(np.logical_or, [by_table[name] for name in self._candidate_tables])
 
     def rank(self, scored: Scored) -> RankResponse:
         return rank_response(self.decide("rank", scored))
@@ -97,13 +93,14 @@ class Engine:
         parts = explanation.explain(self.scorer, columns, size)
         table = {"id": request.ids} | {name: values.tolist() for name, values in parts.items()}
         rows = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
-        unknown = unknown_ids(request.ids, self._unknown_candidates(self.score(Arranged(request, columns))))
+        by_table = self.scorer.encoder.encode_requests(columns)[1] if size else {}
+        unknown = unknown_ids(request.ids, self._unknown_candidates(by_table, size))
         return Explanations(self.version, rows if request.in_rows else table, unknown)
 
     def _auction(self, scored: Scored) -> tuple[Page, list[float]]:
         """The page, and each candidate's score."""
         request, columns, inputs, outputs, _ = scored
-        body, bids, curve = request.body, bids_of(request, outputs), self.scorer.attention(inputs)
+        body, bids, curve = request.body, bids_of(request, outputs), self.scorer.examination(inputs)
         advertisers = advertisers_of(request, columns, self.scorer.encoder) if body.one_per_advertiser else None
         pricing, share = body.pricing or auction.Pricing.GSP, self._settings.explore
         found = auction.run_auction(request.ids, bids, curve, body.slots, pricing, advertisers)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -139,7 +139,7 @@ def response_head(decided: Decided) -> dict[str, Any]:
     }
 
 
-def outputs_of(decided: Decided, wanted: list[str]) -> Arrays:
+def outputs_of(decided: Decided, wanted: Sequence[str]) -> Arrays:
     """A value for each candidate, in the request's order. With none wanted by name, all are."""
     outputs: Arrays = dict(decided.outputs)
     if decided.unknown is not None:

@@ -44,6 +44,8 @@ AUCTION_KEYS: dict[str, Any] = {
 
 
 class Request(NamedTuple):
+    """A decoded body, with a column for each feature that its candidates gave."""
+
     body: Any
     """The decoded top level, for the auction's keys."""
     ids: Sequence[Id]

@@ -14,6 +14,8 @@ _OUTCOMES = ("pcvr", "expected_grade", "expected_value")
 
 
 class Score(Struct, gc=False):
+    """One candidate's predictions. `pctr` is its probability of a click in the top slot."""
+
     id: Id
     pctr: float
     pcvr: float | UnsetType = UNSET
@@ -22,6 +24,8 @@ class Score(Struct, gc=False):
 
 
 class ScoreColumns(Struct, gc=False):
+    """The candidates' predictions, as one array for each output."""
+
     id: list[Id]
     pctr: list[float]
     pcvr: list[float] | UnsetType = UNSET
@@ -30,12 +34,16 @@ class ScoreColumns(Struct, gc=False):
 
 
 class ScoreResponse(Struct, gc=False):
+    """The answer of /score, in the order and the form of the request's candidates."""
+
     model: str
     scores: list[Score] | ScoreColumns
     unknown: list[Id] | UnsetType = UNSET
 
 
 class Ranked(Struct, gc=False):
+    """A winner, with its slot and what it pays."""
+
     id: Id
     position: int
     pctr: float
@@ -49,11 +57,15 @@ class Ranked(Struct, gc=False):
 
 
 class Dropped(Struct, gc=False):
+    """A candidate that is not shown, and why."""
+
     id: Id
     reason: Reason
 
 
 class RankResponse(Struct, gc=False):
+    """The answer of /rank. The winners come from the top slot down."""
+
     model: str
     request_id: Id | None
     ranked: list[Ranked]
@@ -71,6 +83,8 @@ class Explanations(Struct):
 
 
 class Problem(Struct):
+    """Why a request was refused."""
+
     detail: str
 
 
@@ -106,6 +120,10 @@ class Decided(NamedTuple):
 
 def unknown_ids(ids: Sequence[Id], unknown: Bools | None) -> list[Id] | UnsetType:
     return UNSET if unknown is None else [ids[i] for i in unknown.nonzero()[0].tolist()] or UNSET
+
+
+def response_of(decided: Decided) -> ScoreResponse | RankResponse:
+    return rank_response(decided) if decided.page else score_response(decided)
 
 
 def score_response(decided: Decided) -> ScoreResponse:

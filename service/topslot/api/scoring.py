@@ -15,11 +15,15 @@ from topslot.types import Arrays, Bools, Ints
 
 
 class Arranged(NamedTuple):
+    """A request, and its columns as the encoder takes them."""
+
     request: Request
     columns: Columns
 
 
 class Scored(NamedTuple):
+    """A request, and what the model made of it."""
+
     request: Request
     columns: Columns
     inputs: Arrays

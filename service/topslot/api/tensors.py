@@ -24,6 +24,8 @@ _length_at = struct.Struct("<I").unpack_from
 
 
 class Tensor(NamedTuple):
+    """One input of a call of the Open Inference Protocol."""
+
     name: str
     shape: list[int]
     values: list[Any]

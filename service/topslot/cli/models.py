@@ -74,7 +74,7 @@ def split(
         return
     current, tried = (Scorer.load(models, name).manifest.encoder for name in (None, version))  # verifies both
     started = store.start_split(version, share, by and unit_key(by, [current, tried]))
-    if needed := sorted({f.name for f in tried.features if not f.optional} - {f.name for f in current.features}):
+    if needed := tried.newly_required(current):
         print(f"topslot: {version} refuses requests that leave out {', '.join(needed)}", file=sys.stderr)
     print(dumps({"split": to_builtins(started)}) if json else started.describe())
 

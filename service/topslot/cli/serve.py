@@ -1,12 +1,17 @@
 """`topslot serve`."""
 
 import os
+from dataclasses import fields
+from difflib import get_close_matches
 from typing import Annotated
 
 from cyclopts import App, Parameter
 from cyclopts.config import Dict
 
+from topslot.errors import ConfigError
 from topslot.settings import Settings
+
+_ALIKE = 0.85  # about a letter in eight may differ. Less would take the variables of a Service for misspellings.
 
 
 def serve(*, settings: Annotated[Settings, Parameter(name="*")]) -> None:
@@ -16,7 +21,16 @@ def serve(*, settings: Annotated[Settings, Parameter(name="*")]) -> None:
     """
     from topslot.server.supervisor import serve
 
+    _refuse_misspelt_variables()
     serve(settings)
+
+
+def _refuse_misspelt_variables() -> None:
+    """One would quietly leave the service open, or its decisions unrecorded. Kubernetes sets others, which may stay."""
+    known = ["API_KEY", *(field.name.upper() for field in fields(Settings))]
+    for name in (name.removeprefix("TOPSLOT_") for name in os.environ if name.startswith("TOPSLOT_")):
+        if name not in known and (meant := get_close_matches(name, known, 1, _ALIKE)):
+            raise ConfigError(f"there is no variable TOPSLOT_{name}: did you mean TOPSLOT_{meant[0]}?")
 
 
 def serve_app() -> App:

@@ -17,7 +17,7 @@ from topslot.api.bids import bids_of
 from topslot.api.requests import BidType, Id, Request, RequestReader
 from topslot.api.responses import Decided, Page, RankResponse, rank_response
 from topslot.auction import Reason
-from topslot.decisions.records import FORMAT, MARK, Record, RecordOfFormat1, zstd
+from topslot.decisions.records import FORMAT, DecisionRecord, RecordOfFormat1, zstd
 from topslot.errors import LogError, RequestError
 from topslot.versions.split import Assignment
 
@@ -104,10 +104,6 @@ def lines_of(stream: IO[bytes], name: str) -> Iterator[bytes]:
         raise LogError(f"{name} is damaged: {error}") from error
 
 
-def is_decision_log(stream: IO[bytes], name: str) -> bool:
-    return next(lines_of(stream, name), b"").startswith(MARK)
-
-
 class DecisionReader:
     """Goes through one file's lines once. A last line that a crash left unfinished is passed over, and noted."""
 
@@ -146,7 +142,7 @@ def _format_of(line: bytes | str, place: str) -> int:
 def _read(line: bytes | str, place: str) -> Decision:
     if _format_of(line, place) == 1:
         return _from_format_1(msgspec.json.decode(line, type=RecordOfFormat1), place)
-    return _from_format_2(msgspec.json.decode(line, type=Record), place)
+    return _from_format_2(msgspec.json.decode(line, type=DecisionRecord), place)
 
 
 def _listing(line: bytes | str, place: str) -> Listing:
@@ -159,7 +155,7 @@ def _listing(line: bytes | str, place: str) -> Listing:
     return Listing(record.time, "rank" if record.page else "score", record.request_id, ids, winners)
 
 
-def _from_format_2(record: Record, place: str) -> Decision:
+def _from_format_2(record: DecisionRecord, place: str) -> Decision:
     body, endpoint = bytes(record.request), "rank" if record.page else "score"
     request = _CANDIDATES[endpoint].decode(body)
     if record.page is None:

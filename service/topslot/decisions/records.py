@@ -22,7 +22,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-__all__ = ["FORMAT", "MARK", "Record", "RecordOfFormat1", "encode_decision", "zstd"]
+__all__ = ["FORMAT", "MARK", "DecisionRecord", "RecordOfFormat1", "encode_decision", "zstd"]
 
 FORMAT = 2
 MARK = b'{"topslot_decision":'
@@ -33,7 +33,9 @@ _DECIMALS = 9  # about all that a float32 probability holds; written in full, ea
 _encode = msgspec.json.Encoder().encode
 
 
-class Record(Struct, gc=False, omit_defaults=True):
+class DecisionRecord(Struct, gc=False, omit_defaults=True):
+    """One line of format 2."""
+
     topslot_decision: int
     time: float
     model: str
@@ -47,6 +49,8 @@ class Record(Struct, gc=False, omit_defaults=True):
 
 
 class RecordOfFormat1(Struct, gc=False):
+    """One line of format 1, which knew only calls of /rank."""
+
     time: float
     request: Raw
     pctr: list[float]
@@ -62,4 +66,4 @@ def encode_decision(body: Body, decided: Decided, split: Assignment | None = Non
     if (page := decided.page) and Reason.NO_SLOT in page.dropped:  # they are all the rest
         page = replace(page, dropped={why: who for why, who in page.dropped.items() if why is not Reason.NO_SLOT})
     now = round(time.time(), 3)
-    return _encode(Record(FORMAT, now, decided.model, decided.request_id, Raw(request), scores, page, split))
+    return _encode(DecisionRecord(FORMAT, now, decided.model, decided.request_id, Raw(request), scores, page, split))

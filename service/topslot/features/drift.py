@@ -24,6 +24,8 @@ class Drift(NamedTuple):
 
 
 class DriftMeter:
+    """Compares a request's feature values with those that training saw."""
+
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, features = encoder, encoder.schema.features
         self._salts = {f.name: salt_of(f.name) for f in features if f.form in ("id", "bag")}

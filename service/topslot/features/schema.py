@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from pydantic import field_validator
+
 from topslot.features.kinds import kinds
 from topslot.features.parsed import Form
 from topslot.types import Record
@@ -40,6 +42,13 @@ class Feature(Record):
     """How many numbers a vector has."""
     components: int | None = None
     """How many principal components of a vector the model sees."""
+
+    @field_validator("kind")
+    @classmethod
+    def _is_known(cls, kind: str) -> str:
+        if kind not in kinds():
+            raise ValueError(f"this topslot has no kind of feature `{kind}`: upgrade it")
+        return kind
 
     @property
     def form(self) -> Form:
@@ -104,6 +113,11 @@ class Schema(Record):
 
     def feature(self, name: str) -> Feature:
         return next(f for f in self.features if f.name == name)
+
+    def newly_required(self, earlier: "Schema") -> list[str]:
+        """The features that a request must send, and that one for the `earlier` schema need not."""
+        required = {f.name for f in earlier.features if not f.optional}
+        return [f.name for f in self.features if not (f.optional or f.name in required)]
 
     def is_context(self, names: tuple[str, ...]) -> bool:
         return all(self.feature(name).context for name in names)

@@ -7,7 +7,7 @@ import msgspec
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from topslot.api.responses import rank_response, score_response
+from topslot.api.responses import response_of
 from topslot.server import inference_http
 from topslot.server.admission import check_key
 from topslot.server.balance import Balancer
@@ -26,6 +26,8 @@ _encode = msgspec.json.Encoder().encode
 
 
 class App:
+    """Checks the key, reads the body, and hands it to the dispatcher."""
+
     def __init__(self, settings: Settings, dispatcher: Dispatcher, balancer: Balancer, routes: ASGIApp) -> None:
         self._settings, self._dispatcher, self._routes, self._key = settings, dispatcher, routes, api_key()
         self._balancer = balancer
@@ -57,7 +59,7 @@ class App:
                 answer = _encode(await self._explainer.explain(dispatcher.watcher.ready().assign(body)[0], body))
             else:
                 decided = await dispatcher.decide(endpoint, body, len(body))
-                answer = _encode(rank_response(decided) if decided.page else score_response(decided))
+                answer = _encode(response_of(decided))
             dispatcher.count_answer(endpoint, started)
         except ClientDisconnect:
             dispatcher.metrics.counts["abandoned",] += 1

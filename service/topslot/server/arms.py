@@ -9,7 +9,6 @@ from msgspec import defstruct, field
 from topslot.api.engine import Engine
 from topslot.api.inference import MODEL
 from topslot.api.requests import Body
-from topslot.features.kinds.categorical import Category
 from topslot.features.text import text_of
 from topslot.server.refusals import Refusal
 from topslot.versions.split import UNITS, Assignment, Split
@@ -22,10 +21,10 @@ class _UnitReader:
         def holding(kind: Any) -> Any:
             return defstruct("Features", [("unit", kind, field(default=None, name=by))], gc=False) | None
 
-        head: list[Any] = [("request_id", Any, None), *([("context", holding(Category), None)] if by else [])]
+        head: list[Any] = [("request_id", Any, None), *([("context", holding(Any), None)] if by else [])]
         self._by, self._head = by, msgspec.json.Decoder(defstruct("Head", head, gc=False))
-        row: Any = defstruct("Candidate", [("features", holding(Category), None)], gc=False)
-        columns = defstruct("Columns", [("features", holding(list[Category] | None), None)], gc=False)
+        row: Any = defstruct("Candidate", [("features", holding(Any), None)], gc=False)
+        columns = defstruct("Columns", [("features", holding(list[Any] | None), None)], gc=False)
         self._candidates = msgspec.json.Decoder(defstruct("Body", [("candidates", list[row] | columns)], gc=False))
 
     def read(self, body: Body) -> str:

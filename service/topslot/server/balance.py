@@ -15,6 +15,8 @@ _RATIO, _MARGIN = 1.2, 0.05  # how much busier counts as clearly: less would mak
 
 
 class Balancer:
+    """Tells whether this worker is busier than another, and which connection to give up."""
+
     def __init__(self, folder: Path) -> None:
         self._file = folder / f"{os.getpid()}.load"
         self._measured = time.monotonic(), time.process_time()

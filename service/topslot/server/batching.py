@@ -24,6 +24,8 @@ class _Batch:
 
 
 class Batcher:
+    """Gathers the small requests that are ready together, and scores them in one call."""
+
     def __init__(self) -> None:
         self._batches: dict[Engine, _Batch] = {}
 

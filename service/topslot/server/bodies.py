@@ -14,6 +14,8 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 class BodyReader:
+    """Reads and inflates request bodies, within limits on one body and on all that are held."""
+
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._buffered = 0

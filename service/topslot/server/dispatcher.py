@@ -3,13 +3,14 @@
 So every transport has the same limits, split, batching, metrics, shadow and decision log.
 """
 
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from topslot.api.engine import ENDPOINTS, Engine
-from topslot.api.inference import as_request
+from topslot.api.inference import as_request, outputs_of
 from topslot.api.requests import Body
 from topslot.api.responses import Decided
 from topslot.api.tensors import Tensor
@@ -26,21 +27,26 @@ from topslot.settings import Settings
 
 
 class Dispatcher:
+    """A worker's models, and all that happens to a request between its body and its answer."""
+
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self.metrics, self.watcher = metrics, ModelWatcher(settings, metrics)
         self.admission = Admission(settings.max_wait_ms)
         folder = settings.decision_log
         self.decisions = DecisionLog(folder, settings.decision_log_bytes, metrics) if folder else None
         self._shadow = Shadow(settings, settings.shadow, metrics) if settings.shadow else None
-        for series in (
-            ("pctr",),
-            *((name, endpoint) for name in ("request_seconds", "candidates") for endpoint in ENDPOINTS),
-        ):
+        by_endpoint = [(name, endpoint) for name in ("request_seconds", "candidates") for endpoint in ENDPOINTS]
+        for series in [("pctr",), *by_endpoint]:
             metrics.histograms[series]  # Prometheus sees no increase in a series' first sample
         self._batcher, self._sampler = Batcher(), Sampler(metrics)
 
-    async def decide(self, endpoint: str, body: Body, size: int, chosen: Engine | None = None) -> Decided:
-        """Score a body of `size` bytes, and rank it if asked to. A `chosen` version bypasses the split."""
+    async def decide(
+        self, endpoint: str, body: Body, size: int, chosen: Engine | None = None, wanted: Sequence[str] = ()
+    ) -> Decided:
+        """Score a body of `size` bytes, and rank it if asked to. A `chosen` version bypasses the split.
+
+        A call that lacks one of the `wanted` outputs is refused here, before its page is recorded as served.
+        """
         arms, metrics, started = self.watcher.ready(), self.metrics, perf_counter()
         engine, assignment = (chosen, None) if chosen else arms.assign(body)
         try:
@@ -48,6 +54,8 @@ class Dispatcher:
             is_small = size <= SMALL_BODY_BYTES and engine.score_together.admits(arranged.request)
             scored = await self._batcher.score(engine, arranged, size) if is_small else engine.score(arranged)
             decided = engine.decide(endpoint, scored)
+            if wanted:
+                outputs_of(decided, wanted)
         except Exception as error:
             refusal = refusal_for(error)
             metrics.counts["version_errors", engine.version, str(refusal.status)] += 1
@@ -73,13 +81,14 @@ class Dispatcher:
         tensors: list[Tensor],
         parameters: dict[str, Any],
         request_id: str | None,
+        wanted: Sequence[str],
         size: int,
     ) -> Decided:
         """The same for a call of the Open Inference Protocol."""
         arms = self.watcher.ready()
         engine = arms.named(model, version)
         endpoint, body = as_request(tensors, parameters, request_id, arms.features)
-        return await self.decide(endpoint, body, size, engine if version else None)
+        return await self.decide(endpoint, body, size, engine if version else None, wanted)
 
     def count_answer(self, endpoint: str, started: float) -> None:
         self.metrics.counts["requests", endpoint, "200"] += 1
@@ -87,6 +96,5 @@ class Dispatcher:
 
     def count_refusal(self, endpoint: str, refusal: Refusal) -> None:
         self.metrics.counts["requests", endpoint, str(refusal.status)] += 1
-        self.metrics.counts[
-            ("shed",) if type(refusal) is Overloaded else ("errors", endpoint, str(refusal.status))
-        ] += 1
+        series = ("shed",) if type(refusal) is Overloaded else ("errors", endpoint, str(refusal.status))
+        self.metrics.counts[series] += 1

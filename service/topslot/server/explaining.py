@@ -12,6 +12,8 @@ _BACKLOG = 8
 
 
 class Explainer:
+    """Answers /explain away from the event loop, so that scoring does not wait for it."""
+
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, initializer=give_way)
         self._waiting = 0

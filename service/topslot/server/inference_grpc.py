@@ -114,15 +114,10 @@ class _Service:
 
     async def _answer(self, request: Any, size: int) -> dict[str, Any]:
         parameters = {name: value for name, one in request.parameters.items() for _, value in one.ListFields()}
-        decided = await self._dispatcher.infer(
-            request.model_name,
-            request.model_version,
-            list(_tensors(request, self._settings)),
-            parameters,
-            request.id,
-            size,
-        )
-        outputs = inference.outputs_of(decided, [output.name for output in request.outputs])
+        tensors, wanted = list(_tensors(request, self._settings)), [output.name for output in request.outputs]
+        model, version = request.model_name, request.model_version
+        decided = await self._dispatcher.infer(model, version, tensors, parameters, request.id, wanted, size)
+        outputs = inference.outputs_of(decided, wanted)
         head = inference.response_head(decided)
         return head | {
             "parameters": {name: {"bool_param": value} for name, value in head["parameters"].items()},

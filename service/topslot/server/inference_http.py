@@ -87,8 +87,8 @@ async def infer(
     parameters = request.parameters or {}
     check_shapes([tensor.shape for tensor in request.inputs], settings)
     tensors = list(_tensors(request.inputs, binary))
-    decided = await dispatcher.infer(name, version, tensors, parameters, request.id, len(body))
     as_binary = {output.name: (output.parameters or {}).get("binary_data") for output in request.outputs or []}
+    decided = await dispatcher.infer(name, version, tensors, parameters, request.id, list(as_binary), len(body))
     outputs, blobs = [], []
     for output, values in inference.outputs_of(decided, list(as_binary)).items():
         tensor: dict[str, Any] = {"name": output, "datatype": datatype_of(values), "shape": [len(values)]}

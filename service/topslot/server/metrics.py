@@ -23,6 +23,7 @@ from topslot.types import Floats
 from topslot.versions.manifest import Manifest
 
 _STALE_SECONDS = 5
+_KEPT_VERSIONS = 6  # each has about 30 series, and hourly training would add them without end
 _HALF_LIFE_SECONDS = 120  # shorter shows a shift sooner, and makes the mean noisier
 
 COUNTERS = {
@@ -60,6 +61,8 @@ Series = tuple[str, ...]
 
 
 class Histogram:
+    """How many values fell at or below each bound, and their sum."""
+
     def __init__(self, bounds: list[float]) -> None:
         self._bounds = bounds
         self.cells = [0.0] * (len(bounds) + 2)  # a count for each bucket, then the sum
@@ -99,12 +102,22 @@ class Metrics(Collector):
         self.means: defaultdict[Series, RecentMean] = defaultdict(RecentMean)
         self.counts: defaultdict[Series, float] = defaultdict(int)
         self.counts.update({(name,): 0 for name, (_, labels) in COUNTERS.items() if not labels})
-        self.serving: list[Manifest] = []
+        self._serving: list[Manifest] = []
+        self._served: list[str] = []
+
+    def serve(self, manifests: list[Manifest]) -> None:
+        """Note the versions that are served from now on, and forget the series of those that were long ago."""
+        self._serving, versions = manifests, [manifest.version for manifest in manifests]
+        self._served = [*(version for version in self._served if version not in versions), *versions][-_KEPT_VERSIONS:]
+        for table in (self.counts, self.histograms):
+            for series in list(table):
+                if series[0].startswith("version_") and series[1] not in self._served:
+                    del table[series]
 
     def publish(self) -> None:
         cells = [(series, [count]) for series, count in self.counts.copy().items()]
         others = [(series, one.cells) for kind in (self.histograms, self.means) for series, one in kind.copy().items()]
-        models = [(manifest.version, manifest.method, manifest.trained.timestamp()) for manifest in self.serving]
+        models = [(manifest.version, manifest.method, manifest.trained.timestamp()) for manifest in self._serving]
         self._folder.mkdir(0o700, parents=True, exist_ok=True)  # systemd clears /dev/shm when a user logs out
         pending = self._file.with_suffix(".pending")
         pending.write_bytes(msgspec.json.encode([time.time(), models, [*cells, *others]]))

@@ -13,6 +13,8 @@ _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 
 class Refusal(Exception):  # noqa: N818
+    """A status other than 200, and the reason that the client is given."""
+
     def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None) -> None:
         self.status, self.detail, self.headers = status, detail, headers or _HEADERS.get(status)
 
@@ -25,6 +27,8 @@ class Refusal(Exception):  # noqa: N818
 
 
 class Overloaded(Refusal):
+    """A request that was shed. It is counted apart from errors."""
+
     def __init__(self) -> None:
         super().__init__(503, "overloaded: retry shortly, or on another replica")
 

@@ -26,11 +26,15 @@ OPEN_PATHS = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
 
 @dataclass
 class Health:
+    """The answer of /healthz."""
+
     status: str
 
 
 @dataclass
 class Readiness:
+    """The answer of /readyz, with the version that is served."""
+
     status: str
     model: str
 

@@ -11,6 +11,8 @@ _BURST_SECONDS = 0.02  # a quiet worker saves up this much time, so that it samp
 
 
 class Sampler:
+    """Adds a request's scores and features to the metrics, and says when it can afford the next."""
+
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self.due = 0.0

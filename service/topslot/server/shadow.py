@@ -5,10 +5,8 @@ import random
 import threading
 from collections import deque
 
-import msgspec
-
 from topslot.api.requests import Body
-from topslot.errors import TopslotError
+from topslot.server.background import give_way
 from topslot.server.logs import log
 from topslot.server.metrics import Metrics
 from topslot.server.watcher import load_engine
@@ -19,13 +17,15 @@ _BACKLOG = 16
 
 
 class Shadow:
+    """Compares one version's scores with those that were served. It skips requests when it falls behind."""
+
     def __init__(self, settings: Settings, version: str, metrics: Metrics) -> None:
         self._share, self._metrics = settings.shadow_share, metrics
         self._waiting: deque[tuple[Body, Floats]] = deque()
         self._arrivals = threading.Semaphore(0)
         try:
             self._engine = load_engine(settings, version)
-        except (TopslotError, OSError) as error:
+        except Exception as error:  # a shadow must never keep the service from starting
             self._share = 0
             metrics.counts["model_refusals",] += 1
             log("shadow version refused", logging.ERROR, version=version, reason=error)
@@ -41,12 +41,13 @@ class Shadow:
         self._arrivals.release()
 
     def _work(self) -> None:
+        give_way()
         ratios = self._metrics.histograms["shadow_pctr_ratio",]
         while self._arrivals.acquire():
             body, pctr = self._waiting.popleft()
             try:
                 ratios.observe_all(self._engine.evaluate("score", body).outputs["pctr"] / pctr)
-            except (TopslotError, msgspec.MsgspecError, ValueError):  # it may need other features
+            except Exception:  # it may need other features, and ONNX Runtime's errors share no narrower base
                 self._metrics.counts["shadow_requests", "failed"] += 1
             else:
                 self._metrics.counts["shadow_requests", "scored"] += 1

@@ -7,6 +7,7 @@ import msgspec
 
 from topslot.api.engine import ENDPOINTS, Engine
 from topslot.api.openapi import example
+from topslot.api.responses import response_of
 from topslot.errors import TopslotError
 from topslot.scorer import Scorer
 from topslot.server.arms import Arms
@@ -27,7 +28,7 @@ def load_engine(settings: Settings, version: str) -> Engine:
     unlimited = Engine(scorer, Settings(settings.models))  # the operator's limits need not admit the example
     for endpoint in ENDPOINTS:
         body = msgspec.json.encode(example(scorer.manifest, endpoint))
-        unlimited.answer(unlimited.decide(endpoint, unlimited.evaluate(endpoint, body)))
+        response_of(unlimited.decide(endpoint, unlimited.evaluate(endpoint, body)))
     return Engine(scorer, settings)
 
 
@@ -61,7 +62,7 @@ class ModelWatcher:
             if trial or (self.arms and self.arms.trial):
                 log("split changed", split=msgspec.to_builtins(trial and split))
             self.arms = Arms(current, trial)
-            self._metrics.serving = [engine.scorer.manifest for engine in self.arms.engines.values()]
+            self._metrics.serve([engine.scorer.manifest for engine in self.arms.engines.values()])
 
     def _read_split(self) -> Split | None:
         try:
@@ -78,7 +79,7 @@ class ModelWatcher:
             return None
         try:
             engine = load_engine(self._settings, version)
-        except (TopslotError, OSError) as error:
+        except Exception as error:  # whatever is wrong with a version, the one before it must go on serving
             self._refuse(version, error)
             return None
         self._metrics.counts["model_loads",] += 1

@@ -34,6 +34,8 @@ def _sync(path: Path) -> None:
 
 
 class ModelStore:
+    """Lists, adds, promotes and removes the versions of one folder. Several processes may use it at once."""
+
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
 
@@ -79,7 +81,7 @@ class ModelStore:
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             yield version, folder
             for path in folder.iterdir():
-                path.chmod(0o444)
+                path.chmod(path.stat().st_mode & 0o444)
                 _sync(path)
             _sync(folder)
             folder.rename(self.root / version)
@@ -146,6 +148,8 @@ class ModelStore:
             old = sorted(set(self.versions()[::-1][keep:]) - spared)
             removed = [version for version in old if self._retire(version)]
             self._remove_abandoned_drafts()
+            if removed and (history := self.history()):
+                self._write_pointer([version for version in history if version not in removed])
         return removed
 
     def _locked(self) -> AbstractContextManager[None]:
@@ -169,8 +173,11 @@ class ModelStore:
                     draft.with_suffix(_LOCK).unlink(missing_ok=True)
 
     def _point(self, history: list[str]) -> None:
-        self._replace(POINTER, "".join(f"{version}\n" for version in history).encode())
+        self._write_pointer(history)
         (self.root / SPLIT).unlink(missing_ok=True)
+
+    def _write_pointer(self, history: list[str]) -> None:
+        self._replace(POINTER, "".join(f"{version}\n" for version in history).encode())
 
     def _replace(self, name: str, content: bytes) -> None:
         """Readers see the old file or the new one, whole."""

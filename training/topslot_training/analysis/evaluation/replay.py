@@ -12,7 +12,7 @@ from topslot.api.requests import BidType, Id
 from topslot.api.scoring import Scored
 from topslot.scorer import Scorer
 from topslot.settings import Settings
-from topslot_training.data.joins.decisions import Decision
+from topslot_training.data.joins.decisions import ShownPage
 
 
 class Slot(NamedTuple):
@@ -40,7 +40,7 @@ class Replay:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer, self._engine = scorer, Engine(scorer, Settings(models=Path(), max_candidates=sys.maxsize))
 
-    def __call__(self, decision: Decision) -> list[Slot]:
+    def __call__(self, decision: ShownPage) -> list[Slot]:
         shown, has_bids = decision.response.ranked, decision.endpoint == "rank"
         if not shown:
             return [Slot(has_bids=has_bids)]

@@ -10,7 +10,7 @@ import polars as pl
 from topslot.api.bids import VIEWS_PER_CPM
 from topslot.api.requests import BidType
 from topslot.errors import LogError
-from topslot_training.data.joins.decisions import Decision
+from topslot_training.data.joins.decisions import ShownPage
 from topslot_training.data.spill import SpillFile
 
 SUMS = ("requests", "impressions", "clicks", "revenue", "conversions", "order_value", "predicted", "predicted_clicked")
@@ -33,7 +33,7 @@ class Trial(NamedTuple):
 class Requests:
     """Parked on disk, trial by trial."""
 
-    def __init__(self, decisions: Iterable[Decision]) -> None:
+    def __init__(self, decisions: Iterable[ShownPage]) -> None:
         self._spill, self._numbers = SpillFile(), dict[Trial, int]()
         self._newest: dict[Trial, float] = {}
         self.counts: Counter[str] = Counter()
@@ -42,7 +42,7 @@ class Requests:
             frame = pl.DataFrame(some, {"trial": pl.Int64} | _SCHEMA, orient="row")
             self._spill.scatter(frame.drop("trial"), frame["trial"].to_numpy())
 
-    def _rows(self, decisions: Iterable[Decision]) -> Iterator[tuple[Any, ...]]:
+    def _rows(self, decisions: Iterable[ShownPage]) -> Iterator[tuple[Any, ...]]:
         for decision in decisions:
             if (split := decision.record.split) is None:
                 self.counts["requests from outside any split"] += 1
@@ -72,7 +72,7 @@ class Requests:
         return self._spill.pieces(self._numbers[trial])
 
 
-def _earned(decision: Decision) -> tuple[float, ...]:
+def _earned(decision: ShownPage) -> tuple[float, ...]:
     """The values of SUMS. An ad that the service did not price, as after /score, earns nothing that is known."""
     record, shown = decision.record, decision.response.ranked
     clicks = revenue = conversions = order_value = predicted = predicted_clicked = 0.0

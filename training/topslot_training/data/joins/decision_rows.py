@@ -9,7 +9,7 @@ import polars as pl
 
 from topslot.features.text import text_of
 from topslot_training.config import Reading
-from topslot_training.data.joins.decisions import Decision
+from topslot_training.data.joins.decisions import ShownPage
 from topslot_training.data.reading import values
 from topslot_training.data.reading.base import Batch, LogFile
 from topslot_training.data.spill import SpillFile
@@ -56,7 +56,12 @@ class DecisionRows(LogFile):
     numbers_as_text = True
 
     def __init__(
-        self, path: str, reading: Reading, decisions: Iterable[Decision], features: Sequence[str], names: dict[str, str]
+        self,
+        path: str,
+        reading: Reading,
+        decisions: Iterable[ShownPage],
+        features: Sequence[str],
+        names: dict[str, str],
     ) -> None:
         super().__init__(path, reading)
         self._frames, self._features = _frames(decisions, names), features
@@ -81,7 +86,7 @@ class DecisionRows(LogFile):
         return str(self._spill.read(number >> 32, ["decision:place"]).item(number % (1 << 32), 0))
 
 
-def _frames(decisions: Iterable[Decision], names: dict[str, str]) -> Iterator[pl.DataFrame]:
+def _frames(decisions: Iterable[ShownPage], names: dict[str, str]) -> Iterator[pl.DataFrame]:
     own: list[tuple[Any, ...]] = []
     features: list[dict[str, Any]] = []
     for decision in decisions:
@@ -102,7 +107,7 @@ def _frame(own: list[tuple[Any, ...]], features: list[dict[str, Any]], names: di
     return pl.DataFrame(columns | {name: frame[outcome] for name, outcome in names.items()})
 
 
-def _rows(decision: Decision) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
+def _rows(decision: ShownPage) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
     """For each ad that was shown, the values of `_OWN` and `_OUTCOMES`, and its features."""
     record, response = decision.record, decision.response
     if not response.ranked:

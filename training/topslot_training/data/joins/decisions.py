@@ -12,8 +12,7 @@ import polars as pl
 
 from topslot.api.requests import Id
 from topslot.api.responses import Ranked, RankResponse
-from topslot.decisions.reader import Decision as Record
-from topslot.decisions.reader import Listing
+from topslot.decisions.reader import Decision, Listing
 from topslot.errors import LogError
 from topslot.features.text import text_of
 from topslot_training.data.joins.join import Join
@@ -30,10 +29,10 @@ Outcome = dict[str, Any]
 """A row of `Join.outcomes`."""
 
 
-class Decision(NamedTuple):
+class ShownPage(NamedTuple):
     """A page as it was shown. The lists follow `response.ranked`, whose positions may have holes."""
 
-    record: Record
+    record: Decision
     response: RankResponse
     """With impression events, the winners are those that were shown, where they were shown."""
     outcomes: list[Outcome]
@@ -113,7 +112,7 @@ class Decisions:
     keys: DecisionKeys
     join: Join
 
-    def __iter__(self) -> Iterator[Decision]:
+    def __iter__(self) -> Iterator[ShownPage]:
         keys, join = self.keys, self.join
         outcomes = chain.from_iterable(rows.iter_rows(named=True) for rows in join.outcomes(sorted(join.blocks.sizes)))
         for path, size in zip(keys.paths, keys.sizes, strict=True):
@@ -125,7 +124,7 @@ class Decisions:
             if reader.unfinished:  # though it was listed, so the outcomes of the next file would be out of step
                 raise LogError(f"the last line of {path} is not a decision record")
 
-    def _showed_nothing(self, record: Record, found: list[tuple[Id, Outcome]]) -> bool:
+    def _showed_nothing(self, record: Decision, found: list[tuple[Id, Outcome]]) -> bool:
         """As opposed to having been left out."""
         if record.endpoint == "score" and not self.keys.impressions:
             return False
@@ -133,14 +132,14 @@ class Decisions:
         return unshown and self.join.fates_at(pl.Series([record.time]))[0] == Fate.KEPT
 
 
-def _as_ranked(record: Record, kept: list[tuple[Id, Outcome]]) -> Decision:
+def _as_ranked(record: Decision, kept: list[tuple[Id, Outcome]]) -> ShownPage:
     response, outcomes = record.response, dict(kept)
     if len(kept) < len(response.ranked):
         response = msgspec.structs.replace(response, ranked=[one for one in response.ranked if one.id in outcomes])
-    return Decision(record, response, list(outcomes.values()))
+    return ShownPage(record, response, list(outcomes.values()))
 
 
-def _as_shown(record: Record, kept: list[tuple[Id, Outcome]]) -> Decision:
+def _as_shown(record: Decision, kept: list[tuple[Id, Outcome]]) -> ShownPage:
     """What the service said of a winner's slot holds only if the ad server left it in that slot."""
     winners = {winner.id: winner for winner in record.response.ranked}
     shown, moved = [], False
@@ -157,10 +156,10 @@ def _as_shown(record: Record, kept: list[tuple[Id, Outcome]]) -> Decision:
     said = [outcome["randomized"] for _, outcome in kept if outcome["randomized"] is not None]
     randomized = all(said) if said else msgspec.UNSET if moved else record.response.randomized
     response = msgspec.structs.replace(record.response, ranked=[pair[0] for pair in shown], randomized=randomized)
-    return Decision(record, response, [pair[1] for pair in shown])
+    return ShownPage(record, response, [pair[1] for pair in shown])
 
 
-def _placed(record: Record, name: Id, position: int, winner: Ranked | None) -> Ranked:
+def _placed(record: Decision, name: Id, position: int, winner: Ranked | None) -> Ranked:
     if winner:
         return msgspec.structs.replace(winner, position=position, position_pctr=None, propensity=msgspec.UNSET)
     index = record.ids.index(name)
