@@ -13,6 +13,7 @@ from making import SHUFFLED_COLUMNS, serving, shuffled_log
 from topslot.cli import main
 from topslot.errors import LogError
 from topslot.scorer import Scorer
+from topslot.versions.listing import listing
 from topslot.versions.store import ModelStore
 from topslot_training import predict, refresh, train
 
@@ -134,6 +135,7 @@ def test_refresh_holds_back_a_spoiled_table_and_names_a_missing_column(copy, tmp
     with pytest.raises(SystemExit, match="3"):
         main(["refresh", "--models", str(copy), "--table", f"ads={file}"])
     assert "`price` is now missing or outside" in capsys.readouterr().out
+    assert listing(copy)["versions"][-1]["verdict"] == "cannot tell"
     ADS.drop("title").write_parquet(file)
     with pytest.raises(LogError, match="no column `title`"):
         refresh(copy, {"ads": file})

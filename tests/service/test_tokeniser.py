@@ -13,7 +13,8 @@ from topslot.features.text import join, polynomial_hashes
     [
         ("Men's RED-shoes, (size 42)!", "mens red shoes size 42"),
         ("Men\u2019s\u00a0RED\u2014shoes", "mens red shoes"),
-        ("Caf\u00e9 CAFE\u0301", "caf\u00e9 caf\u00e9"),
+        ("Caf\u00e9 CAFE\u0301", "cafe cafe"),
+        ("Crêpes İzmir Łódź Smørrebrød Đà Nẵng йод", "crepes izmir lodz smorrebrod da nang йод"),
         ("\uff35\uff33\uff22 Stra\u00dfe \ufb01t", "usb strasse fit"),
         ("soft\u00adware \u2764\ufe0f ОБУВЬ", "software обувь"),
         ("हिन्दी किताब", "हिन्दी किताब"),

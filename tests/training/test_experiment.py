@@ -153,3 +153,11 @@ def test_a_roas_bid_is_worth_the_expected_order_over_its_target(tmp_path):
         lines.append(encode_decision(body, engine.decide("rank", engine.evaluate("rank", body)), None) + b"\n")
     policy = policy_of(tmp_path, lines, [{"request_id": "r0", "id": "a", "event": "click"}], tmp_path / "m")
     assert [found["value"] for found in policy["value_per_page"].values()] == pytest.approx([5 / 4] * 4, rel=0.15)
+
+
+def test_order_values_by_another_name_and_a_unit_that_callers_never_send(decide, tmp_path):
+    _, events = trial(decide, tmp_path, 40, lambda i: i % 4 == 1)
+    splits = [Assignment("old", "new", 0.5, "user", unit=i, treated=i % 2 == 1) for i in range(40)]
+    (decisions := tmp_path / "by-user.jsonl").write_bytes(b"".join(decide(i, [CPC], s) for i, s in enumerate(splits)))
+    result = experiment(decisions, pl.read_csv(events).rename({"value": "basket_eur"}), value="basket_eur")
+    assert result["arms"]["new"]["order_value"] == 30 and "No two requests shared a `user`" in repr(result)

@@ -126,3 +126,12 @@ def test_a_list_is_no_request_id_and_a_log_of_bad_rows_says_why():
     assert parts(inspect(log))["request"] == "list"
     with pytest.raises(LogError, match=r"no rows to use.*the first bad row.*`request`"):
         inspect(log, config_of({"request": "request"}))
+
+
+def test_a_position_is_known_by_its_values_and_its_absence_is_said():
+    log = shuffled_log(300).with_columns(tile_no=pl.col("position") - 1, stars=pl.col("ad") % 4 + 1).drop("position")
+    found = inspect(log.with_columns(prod_model_score=pl.col("ad") / 20))
+    assert found["config"]["columns"]["position"] == "tile_no" and "tile_no" in found["unsure"]
+    assert "another model's score" in parts(found)["prod_model_score"]
+    assert "no position bias is removed" not in repr(found)
+    assert "no position bias is removed" in repr(inspect(log.drop("tile_no")))

@@ -6,12 +6,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from making import FIXTURES, market_config, read_log
+from making import FIXTURES, market_config, read_log, warehouse
 from topslot.scorer import Scorer
+from topslot_training import evaluate, refresh, train
 from topslot_training.data.scoring import score_rows
 from topslot_training.report.charts import Axis
 from topslot_training.report.content import as_text, cell
 from topslot_training.report.pages import training_page
+from topslot_training.report.quality import outcome_warnings
 from topslot_training.report.training import training
 from topslot_training.stats.held_out_slices import held_out_slices
 from topslot_training.stats.importance import feature_importance
@@ -84,3 +86,32 @@ def test_an_estimate_has_the_digits_that_its_interval_supports(value, high, text
 def test_an_axis_holds_its_values(values):
     axis = Axis.spanning(values, 0, 100, whole=isinstance(values[0], int))
     assert all(0 <= axis.place(value) <= 100 for value in values) and 2 <= len(np.unique(axis.ticks)) <= 8
+
+
+def test_what_a_user_would_not_notice_is_listed_to_watch(tmp_path):
+    impressions, clicks, orders, ads = warehouse(2500)
+    ads.write_parquet(table := tmp_path / "ads.parquet")
+    ads.head(3).with_columns(ad_id="new" + pl.col("ad_id")).write_parquet(newer := tmp_path / "new.parquet")
+    config = {
+        "columns": {"time": "time"},
+        "features": {"categorical": ["ad_id"], "numeric": ["price"]},
+        "events": {"key": ["impression_id"]},
+        "tables": {"ads": {"path": str(table), "key": "ad_id"}},
+    }
+    early_clicks = clicks.filter(pl.col("click_time") < pl.col("click_time").median())
+    first = repr(train(impressions, config, tmp_path / "models", clicks=early_clicks, conversions=orders))
+    assert "no position bias is removed" in first and "rows outside the events' span" in first
+    refresh(tmp_path / "models", {"ads": newer})
+    second = train(impressions, config, tmp_path / "models", clicks=clicks, conversions=orders)
+    assert "3 keys of the refreshed table `ads` are not in the config's files" in repr(second)
+    scored = impressions.with_columns(price=0.1)
+    assert "is one of this version's features" in repr(
+        evaluate(scored, tmp_path / "models", clicks=clicks, baseline="price")
+    )
+
+
+def test_conversions_that_are_clearly_off_get_a_warning():
+    def warnings(value, margin):
+        return outcome_warnings({"calibration": {"value": value, "low": value - margin, "high": value + margin}})
+
+    assert "0.5" in warnings(0.5, 0.1)[0] and not warnings(0.5, 0.6) and not warnings(1.02, 0.01)

@@ -19,6 +19,7 @@ def experiment(
     version: Annotated[str | None, Parameter(metavar="VERSION")] = None,
     metric: Literal["revenue", "clicks", "conversions", "order_value"] | None = None,
     lift: float | None = None,
+    value: Annotated[str | None, Parameter(metavar="COLUMN")] = None,
     report: ReportIfAsked = None,
     json: Json = False,
 ) -> None:
@@ -28,12 +29,20 @@ def experiment(
         version: Judge the split that tried this version, and not the latest.
         metric: What decides; by default revenue, or clicks where nothing was charged.
         lift: The change worth finding, such as 0.02, for the traffic still needed; by default the one seen.
+        value: The events' column of order values, if its name is not a usual one.
     """
     from topslot_training.commands.experiment import experiment
     from topslot_training.report.experiment import trial
 
     result = experiment(
-        decisions, events, clicks=clicks, conversions=conversions, version=version, metric=metric, lift=lift
+        decisions,
+        events,
+        clicks=clicks,
+        conversions=conversions,
+        version=version,
+        metric=metric,
+        lift=lift,
+        value=value,
     )
     show(result, trial(result).blocks(), json)
     if report:

@@ -22,13 +22,15 @@ def refresh(
 
     Args:
         table: A table's name in the config, and a file with its new or changed rows. Repeat it for other tables.
+            The name may be left out if it is the file's own.
         no_promote: Add the version without making it current.
     """
     from dataclasses import asdict
 
     from topslot_training.commands.refresh import refresh
+    from topslot_training.data.tables import named_table
 
-    tables = {name: path for name, _, path in (one.partition("=") for one in table)}
+    tables = dict(map(named_table, table))
     if not all(tables.values()) or len(tables) < len(table):
         raise ConfigError("give --table once for each table, as NAME=FILE; a folder or a glob names several files")
     found = refresh(models, tables, promote=not no_promote, skip_bad_rows=skip_bad_rows)

@@ -91,7 +91,8 @@ def evaluate(
         if not result["rows"]:
             raise LogError("every row is in a position that the model does not know")
         if baseline:
-            result[BASELINE]["column"] = baseline
+            is_feature = any(f.name == baseline for f in manifest.encoder.features)
+            result[BASELINE] |= {"column": baseline, "is_feature": is_feature}
         if other:
             result[AGAINST]["model"] = other.scorer.version
         if decisions:

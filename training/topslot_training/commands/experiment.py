@@ -25,17 +25,19 @@ def experiment(
     version: str | None = None,
     metric: str | None = None,
     lift: float | None = None,
+    value: str | None = None,
 ) -> dict[str, Any]:
     """Judge the latest split in the decision logs, or the latest that tried `version`.
 
     One `metric` alone decides, since each further one would be another chance of a false win. It is revenue for a
     request, or clicks where nothing was charged. `lift` is the change worth finding, as a share such as 0.02.
+    `value` is the events' column of order values, if its name is not a usual one.
     """
     if metric not in (None, *METRICS):
         raise ConfigError(f"the metric must be one of {', '.join(METRICS)}")
     if lift is not None and not 0 < lift <= 1:
         raise ConfigError("the lift must be a share above 0, such as 0.02 for 2%")
-    with open_logs(decisions, Config(), events, clicks, conversions) as opened:
+    with open_logs(decisions, Config().changed("columns", value=value), events, clicks, conversions) as opened:
         if opened.decisions is None or opened.join is None:
             raise LogError("an experiment is read from decision logs, which `topslot serve --decision-log DIR` writes")
         requests, counts = Requests(opened.decisions), opened.join.summary()

@@ -11,7 +11,6 @@ from topslot_training.analysis.inspection import evidence
 from topslot_training.analysis.inspection.findings import finding, mixed_columns, reading_findings, repeats
 from topslot_training.analysis.inspection.guess import Guess
 from topslot_training.analysis.inspection.guessing import first_guess
-from topslot_training.analysis.inspection.links import named_table
 from topslot_training.analysis.inspection.profile import profile_columns
 from topslot_training.config import ConfigSource, load_config
 from topslot_training.data.joins.opening import find_events, open_logs
@@ -19,6 +18,7 @@ from topslot_training.data.joins.records import is_decision_log
 from topslot_training.data.loading import read_log
 from topslot_training.data.log import Log
 from topslot_training.data.reading.files import Sources, find_sources, open_sources
+from topslot_training.data.tables import named_table
 from topslot_training.report.inspection import audit
 from topslot_training.report.printing import printed_by
 

@@ -66,10 +66,9 @@ def refresh(
         counts[name] = {"added": len(newer.keys) - replaced, "replaced": replaced, "rows": len(merged.keys)}
         del newer  # a large table is held twice as it is
         stored[index] = old.store(merged)
+    encoder = Encoder(old.schema, old.vocabulary, old.projections, stored)
     with store.draft() as (version, folder):
-        _write(
-            folder, store.folder(scorer.version), scorer, Encoder(old.schema, old.vocabulary, old.projections, stored)
-        )
+        _write(folder, store.folder(scorer.version), scorer, encoder, reasons)
     if promote and not reasons:
         try:
             store.promote(version, replacing=scorer.version)
@@ -114,17 +113,20 @@ def _is_usable(feature: Feature, column: Parsed) -> Bools:
     return ~column.missing()
 
 
-def _write(folder: Path, parent: Path, scorer: Scorer, encoder: Encoder) -> None:
-    """The probe rows take features from the tables, so they are scored again."""
+def _write(folder: Path, parent: Path, scorer: Scorer, encoder: Encoder, reasons: list[str]) -> None:
+    """The probe rows take features from the tables, so they are scored again. `reasons` speak against the tables."""
     manifest, columns = scorer.manifest, scorer.manifest.probe.columns
     encoder.save(folder)
     for file in parent.iterdir():
         if file.is_file() and not (folder / file.name).exists():
             shutil.copyfile(file, folder / file.name)
     outputs = scorer.run(encoder.encode(columns), len(manifest.probe.outputs["pctr"]))
+    training = manifest.training | {"refreshed_from": manifest.version, "trained": manifest.trained.isoformat()}
+    if reasons:
+        training["gate"] = manifest.training["gate"] | {"verdict": "cannot tell", "reasons": reasons}
     changes = {
         "created": datetime.now(UTC),
-        "training": manifest.training | {"refreshed_from": manifest.version, "trained": manifest.trained.isoformat()},
+        "training": training,
         "probe": Probe(columns=columns, outputs={name: values.tolist() for name, values in outputs.items()}),
         "checksums": {name: checksum(folder / name) for name in manifest.checksums},
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from topslot_training.data.kinds import categorical
 from topslot_training.data.parsed import all_missing, feature_column, is_missing, to_parsed
 from topslot_training.data.reading.cells import BatchReader, Findings, numbered_batches
 from topslot_training.data.reading.files import find_files
+from topslot_training.data.reading.names import plain_name
 
 _ADVERTISER = Feature(name=ADVERTISER, kind="categorical")
 
@@ -52,6 +54,14 @@ class Table:
         return TableRows(latest["key"].to_numpy(), columns)
 
 
+def named_table(text: str) -> tuple[str, str]:
+    """`ads=FILE`, or a file that gives the table its own name."""
+    name, equals, path = text.partition("=")
+    if equals and "/" not in name and not Path(text).exists():
+        return name, path
+    return plain_name(Path(text).name.split(".")[0]) or "table", text
+
+
 def read_table(
     name: str,
     source: config.Table,
@@ -83,13 +93,9 @@ def read_table(
         raise LogError(f"table `{name}` has no rows in {source.path}")
     if len(repeats := table.filter(pl.struct("key", *["time"] * bool(source.time)).is_duplicated())):
         advice = (
-            "at one time" if source.time else f"; if it changes over time, name its time column in tables.{name}.time"
+            " at one time" if source.time else f"; if it changes over time, name its time column in tables.{name}.time"
         )
-        raise LogError(
-            f"table `{name}` ({source.path}) has the key {repeats['spelled'][0]!r} more than once {advice}".replace(
-                " ;", ";"
-            )
-        )
+        raise LogError(f"table `{name}` ({source.path}) has the key {repeats['spelled'][0]!r} more than once{advice}")
     schema = TableSchema(name=name, key=source.key, features=[f.name for f in supplied], extras=[ADVERTISER] * is_extra)
     return Table(schema, table.drop("spelled").sort("time" if source.time else "key"))
 

@@ -20,7 +20,7 @@ from topslot_training.methods.conversion.outcomes import require_outcomes
 from topslot_training.methods.prepared import rough_examination
 from topslot_training.methods.state import History, Totals, WarmStartState
 from topslot_training.release.current import Current
-from topslot_training.release.gate.data_checks import check_join, check_orders, check_rows
+from topslot_training.release.gate.data_checks import check_join, check_orders, check_rows, check_tables
 from topslot_training.release.probe import common_values, spellings
 from topslot_training.release.warm_start import earlier_state, learned_rows
 from topslot_training.runtime.process_group import ALONE, ProcessGroup
@@ -59,12 +59,13 @@ def take_in(
     carried: Sequence[Carried] = (),
 ) -> Intake:
     new = _read(opened, group, current, warm_start, sizes, carried)
+    new.findings.counts.update(opened.join.left_out if opened.join else {})
     late = late_conversions(new, opened.join)
     earlier = earlier_state(current, new, late) if current and warm_start else None
     log = new.after(earlier.replay) if earlier else new
     require_clicks(log)
     refuse_leaks(new)
-    say(f"{new.rows:,} rows, {new.clicks.sum():,.0f} clicks, {len(new.views)} positions")
+    say(f"{new.rows:,} rows, {new.clicks.sum():,.0f} clicks, {len(new.views)} position{'s' * (len(new.views) > 1)}")
     history = History(new.rows, float(new.views.sum()), float(new.clicks.sum()), new.span)
     history = earlier.history + history if earlier else history
     ads = _ad_counts(new, history, earlier, rough_examination(log))
@@ -73,9 +74,9 @@ def take_in(
     hourly = hourly_totals(own_rows, late.until, group)
     common = common_values(new)
     findings += check_join(opened.join, hourly, current) + check_rows(log, hourly, current, spellings(common))
-    findings += check_orders(clicks, late.until, current)
+    findings += check_orders(clicks, late.until, current) + check_tables(new, current)
     for finding in findings:
-        say(f"{finding.count:,} {finding.what}: {'; '.join(finding.examples)}")
+        say(f"{finding.count:,} {finding.what}: {'; '.join(finding.examples)}".removesuffix(": "))
     if clicks is not None:
         require_outcomes(clicks, log.config)
     hourly = pl.concat([earlier.totals.hourly, hourly]) if earlier and len(earlier.totals.hourly) else hourly

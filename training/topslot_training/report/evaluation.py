@@ -12,6 +12,9 @@ def evaluation(result: Result) -> Report:
     variants = {name: found for rival in others for name, found in rivals.variants(rival).items()}
     own = {_SUBJECT: result, f"{_SUBJECT}, randomised rows": result["randomized"]}
     watch = quality.level_warnings(result) + slice_warnings(result["slices"]) + counted(result["left_out"])
+    watch += quality.outcome_warnings(result["conversion"])
+    if (baseline := result.get("baseline")) and baseline["is_feature"]:
+        watch.insert(0, f"`{baseline['column']}` is one of this version's features, so the version cannot replace it.")
     tone, headline = _headline(result, others)
     figures = [figure for rival in others for figure in rivals.figures(rival)] or quality.against_one_rate(result)
     return Report(

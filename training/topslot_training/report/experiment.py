@@ -89,13 +89,17 @@ def _needed(needed: Result) -> str:
 
 
 def _watch(result: Result) -> list[str]:
-    """Other metrics that clearly go the other way, and arms whose level is off."""
+    """Other metrics that clearly go the other way, units that are only requests, and arms whose level is off."""
     said = [
         f"It also gets {quality.in_words(figure)}."
         for metric, found in result["differences"].items()
         if metric != result["metric"] and found["verdict"] not in ("cannot tell", result["verdict"])
         for figure in _change(result, metric)
     ]
+    if (by := result["by"]) and all(arm["units"] == arm["requests"] for arm in result["arms"].values()):
+        said.append(
+            f"No two requests shared a `{by}`, so this split went by request. Check that callers send that key."
+        )
     for name, arm in result["arms"].items():
         found = arm["calibration"]
         card = {"calibration": found["value"], "intervals": {"calibration": [found["low"], found["high"]]}}

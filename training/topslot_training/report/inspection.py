@@ -1,6 +1,7 @@
 """What `topslot inspect` prints."""
 
 from topslot_training.report.content import Block, Result, points, table
+from topslot_training.report.position import NO_POSITIONS
 
 
 def audit(result: Result) -> list[Block]:
@@ -11,6 +12,7 @@ def audit(result: Result) -> list[Block]:
         f"{result['rows']:,} rows{clicks} in {len(result['files']):,} file{'s' * (len(result['files']) > 1)}{span}.",
         *table("Columns", ["name", "part", "distinct (about)", "gaps", "examples"], columns),
         *table("CTR by position", ["position", "impressions", "CTR"], (p.values() for p in result["positions"])),
+        *[NO_POSITIONS] * (len(result["positions"]) == 1),
         *table(
             "Findings",
             ["count", "what", "examples"],

@@ -6,6 +6,10 @@ from topslot_training.report.charts import Line, chart
 from topslot_training.report.content import Block, Result, Section, table
 from topslot_training.report.quality import percent
 
+NO_POSITIONS = (
+    "The log has one position or none, so no position bias is removed. If a column holds each row's slot, name it in "
+    "columns.position, and do not list it as a feature."
+)
 _MOST_LINES = 6  # as many as have a colour of their own; the table has them all
 
 
@@ -41,11 +45,15 @@ def _ranged(point: Result) -> str:
 
 
 def _in_words(curve: Result, ratios: dict[int, float]) -> str:
-    last = curve["positions"][-1]
+    """Of the lowest slot. Where segments have curves, the one for all pages is a mixture that fits none of them."""
+    segment, points = max(curve["segments"].items(), key=lambda item: len(item[1]), default=(None, curve["positions"]))
+    last = points[-1]
     value, low, high = (percent(last[key]) for key in ("examination", "low", "high"))
-    raw = f" The raw click rates suggest {percent(ratios[last['position']])}." if last["position"] in ratios else ""
+    subject = f"Where `{curve['segment']}` is {segment}, the" if segment else "The"
+    ratio = None if segment else ratios.get(last["position"])
+    raw = "" if ratio is None else f" The raw click rates suggest {percent(ratio)}."
     return (
-        f"The same ad gets {value} ({low} to {high}) as many clicks in slot {last['position']} as in the top slot"
+        f"{subject} same ad gets {value} ({low} to {high}) as many clicks in slot {last['position']} as in the top slot"
         f"{'' if curve['identifiable'] else ', at a guess'}.{raw} "
         "Scores are for the top slot, so that no ad gains from where it used to be shown."
     )

@@ -56,9 +56,22 @@ def level_warnings(card: Result, whose: str = "Its") -> list[str]:
     for where, some in (("", card), (" on randomised pages", card.get("randomized") or {})):
         for figure in level(some):
             found = estimate(some, "calibration")
-            if abs(found["value"] - 1) > _OFF_LEVEL and not found["low"] <= 1 <= found["high"]:
+            if _is_off(found):
                 said.append(f"{whose} scores run {'high' if found['value'] > 1 else 'low'}{where}: {in_words(figure)}.")
     return said
+
+
+def outcome_warnings(entry: Result | None) -> list[str]:
+    """The same for the conversions and the order values."""
+    return [
+        f"Its {name} is {found['value']:.3g} for the conversions, where 1 would be right."
+        for key, name in _OF_OUTCOMES.items()
+        if (found := (entry or {}).get(key)) and found["high"] is not None and _is_off(found)
+    ]
+
+
+def _is_off(calibration: Result) -> bool:
+    return bool(abs(calibration["value"] - 1) > _OFF_LEVEL and not calibration["low"] <= 1 <= calibration["high"])
 
 
 def scorecards(title: str, cards: Result) -> list[Block]:

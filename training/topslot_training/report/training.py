@@ -10,14 +10,14 @@ from topslot_training.report import quality
 from topslot_training.report.charts import Bar, Bars, Line, chart
 from topslot_training.report.content import Block, Figure, Report, Result, Section, Tone, counted, period, points, table
 from topslot_training.report.learning import adversary, learning_curves
-from topslot_training.report.position import position_bias
+from topslot_training.report.position import NO_POSITIONS, position_bias
 from topslot_training.report.slices import slice_tables, slice_warnings
 from topslot_training.stats.scorecard import sign_of
 
 _VERDICTS: dict[str | None, tuple[Tone, str]] = {
     "pass": ("good", "Pass: this version is fit to ship."),
     "fail": ("bad", "Fail: do not ship this version."),
-    "cannot tell": ("open", "Cannot tell: hold this version back until there is more evidence."),
+    "cannot tell": ("open", "Cannot tell: hold this version back until someone has looked at the reasons."),
     None: ("open", "No verdict was recorded for this version."),
 }
 _MOST_FEATURES = 15
@@ -75,12 +75,18 @@ def _against_current(gate: Result, metrics: Result) -> list[Figure]:
 def _standing(gate: Result, metrics: Result) -> str:
     """How it compares, in one or two sentences."""
     if figures := _against_current(gate, metrics):
-        how = {-1: "better than", 0: "about as well as", 1: "worse than"}[sign_of(gate["log_loss_difference"])]
+        sign = sign_of(gate["log_loss_difference"])
+        how = {-1: "better than", 0: "about as well as", 1: "worse than"}[sign]
+        tolerated = " That is too little, or too uncertain, to hold it back." * (sign > 0 and gate["verdict"] == "pass")
         return (
             f"It predicts clicks {how} the current version, {gate['against']}, "
-            f"with {figures[0].value} error {figures[0].interval}."
+            f"with {figures[0].value} error {figures[0].interval}.{tolerated}"
         )
     gain = "".join(f"It makes {quality.in_words(figure)}. " for figure in quality.against_one_rate(metrics))
+    if gate.get("against"):
+        return (
+            f"{gain}Too few clicks are new to both to say how it compares with the current version, {gate['against']}."
+        )
     return (
         f"{gain}It was not measured against another version. To compare it with the model that runs today, use "
         "`topslot evaluate --baseline COLUMN` on a later log."
@@ -95,7 +101,9 @@ def _watch(manifest: Manifest, gate: Result, slices: Result) -> list[str]:
         if not any(found["what"] in reason for reason in gate["reasons"])
     ]
     said += quality.level_warnings(manifest.metrics) + slice_warnings(slices)
-    if manifest.curve.source == "features":
+    if manifest.curve.source == "none":
+        said.append(NO_POSITIONS)
+    elif manifest.curve.source == "features":
         said.append(
             "This log cannot show how much position matters, so the correction for it is a guess. "
             "Showing a few pages in random order (`topslot serve --explore`) would measure it."

@@ -1,7 +1,7 @@
 """Free text, as a bag of words. This is the one tokeniser: training calls it too.
 
-Case, punctuation and Unicode form make no difference. Scripts that are written without spaces, such as Chinese and
-Japanese, give each character and each two neighbouring characters as a word.
+Case, punctuation, Unicode form and the accents of Latin letters make no difference. Scripts that are written without
+spaces, such as Chinese and Japanese, give each character and each two neighbouring characters as a word.
 """
 
 import re
@@ -25,6 +25,7 @@ _APOSTROPHES = "'\u2019\u02bc`"  # dropped, so that "men's" is "mens"
 _UNSPACED = re.compile(  # Thai and Lao, kana, and Han characters
     "[\u0e00-\u0eff\u3005\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af]+"
 )
+_PLAIN_LETTERS = {"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "\u0131": "i"}  # Unicode cannot take these apart
 _MOST_MARKS = 32
 _RUN_OF_MARKS = re.compile(rf"(?:[^\w\s\0-\x7f]|[\uff9e\uff9f]){{{_MOST_MARKS},}}+")  # symbols too, which are no words
 _IN_ASCII = bytes(ord(c.lower() if c.isalnum() or c == SEPARATOR else " ") for c in map(chr, range(128))).ljust(256)
@@ -32,10 +33,17 @@ _IN_ASCII = bytes(ord(c.lower() if c.isalnum() or c == SEPARATOR else " ") for c
 
 @cache
 def _in_a_word(character: str) -> str:
-    """Letters, digits and their marks stay. Invisible characters go, and everything else parts words."""
-    category = unicodedata.category(character)
-    if character in _APOSTROPHES or category == "Cf" or "\ufe00" <= character <= "\ufe0f":
+    """Letters, digits and their marks stay. Invisible characters and loose accents go, and all else parts words."""
+    category, base = unicodedata.category(character), unicodedata.normalize("NFD", character)[0]
+    if (
+        character in _APOSTROPHES
+        or category == "Cf"
+        or "\ufe00" <= character <= "\ufe0f"
+        or "\u0300" <= base <= "\u036f"
+    ):
         return ""
+    if category[0] == "L" and (base.isascii() or base in _PLAIN_LETTERS):  # shoppers often type without accents
+        return _PLAIN_LETTERS.get(base, base)
     return character if category[0] in "LNM" or character == SEPARATOR else " "
 
 

@@ -7,7 +7,7 @@ from topslot.errors import LogError
 from topslot_training.analysis.inspection.guess import Guess
 from topslot_training.analysis.inspection.kinds import guess_kinds
 from topslot_training.analysis.inspection.links import guess_event_key, guess_table, note_unread_amounts
-from topslot_training.analysis.inspection.parts import guess_parts
+from topslot_training.analysis.inspection.parts import guess_parts, guess_position
 from topslot_training.analysis.inspection.profile import Profile, profile_columns
 from topslot_training.config import Reading
 from topslot_training.data.joins.decision_rows import DecisionRows
@@ -29,6 +29,7 @@ def first_guess(
     in_log = {name: profile for name, profile in profiles.items() if name not in guess.left_out}
     guess_parts(guess, list(in_log.values()), clicks_elsewhere=any(file.kind != "conversion" for file in event_files))
     _refuse_missing_header(guess, files)
+    guess_position(guess, files[0], list(in_log.values()))
     if isinstance(files[0], DecisionRows):  # the service's records have the other parts
         guess.parts = {part: name for part, name in guess.parts.items() if part in ("click", "ad", "query")}
     elif event_files:

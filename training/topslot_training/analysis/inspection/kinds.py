@@ -12,6 +12,7 @@ from topslot_training.data.reading.names import WHEN, plain_name
 
 _PRICES = r"bid(ding)?|cpc|cost|spend|revenue|paid|pay(ing)?_?price"
 _AFTERWARDS = rf"(.*_)?({_PRICES}|propensity|pscore|dwell|pcvr|true)(_.*)?"
+_A_SCORE = r"(.*_)?(pctr|pred(icted)?_ctr|ctr_pred(iction)?|(model|ranker|prod)_score)(_.*)?"
 _THINGS = "user|advertiser|campaign|brand|site|app|city|country|ip|os|device"
 _ID = rf"(.*_)?(id|hash|code|key|zip|uuid|type|category)(_.*)?|{_THINGS}"
 _AMOUNT = r"(.*_)?(n|num|count|cnt|total|price|amount|budget|age|views|clicks|length|duration|days|seconds)(_.*)?"
@@ -129,7 +130,7 @@ def _unusable(profile: Profile, kind: str) -> str | None:
         return "it holds objects"
     if profile.distinct + bool(profile.gaps) < 2:
         return "it never varies"
-    if _named(r"(.*_)?pctr(_.*)?", profile):
+    if _named(_A_SCORE, profile):
         return "it looks like another model's score; to measure against it, give it to `evaluate --baseline`"
     like_a_part = any(
         _named(pattern, profile) for part in ("click", "position", "conversion") for pattern in NAMES[part]

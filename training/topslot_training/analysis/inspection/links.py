@@ -1,7 +1,6 @@
 """The columns by which a log is joined to its events and to its tables."""
 
 from itertools import combinations
-from pathlib import Path
 
 import polars as pl
 
@@ -14,7 +13,7 @@ from topslot_training.data.joins.events import EventFile, event_columns
 from topslot_training.data.reading import values
 from topslot_training.data.reading.cells import numbered_batches
 from topslot_training.data.reading.files import LogFile
-from topslot_training.data.reading.names import WHEN, named_like, plain_name
+from topslot_training.data.reading.names import WHEN, named_like
 
 _NEARLY_UNIQUE = 0.99
 _LONGEST_KEY = 3
@@ -53,7 +52,8 @@ def note_unread_amounts(guess: Guess, event_files: list[EventFile]) -> None:
     if source is None or "value" in (read := event_columns(source, guess.event_key, Config())):
         return
     for name, profile in profile_columns([source.file]).items():
-        if profile.numeric and not profile.dated and name not in (*guess.event_key, *read.values()):
+        is_used = name in (*guess.event_key, *read.values()) or named_like("(.*_)?(id|no|number)", [name])
+        if profile.numeric and not profile.dated and not is_used:
             guess.unsure.setdefault(name, "if it is what a conversion was worth, name it in columns.value")
 
 
@@ -72,11 +72,3 @@ def guess_table(name: str, own: dict[str, Profile], log: dict[str, Profile], fil
     likely = named_like(r".*(updated|modified|valid|effective|from|as_of|snapshot).*", dated)
     times = likely or named_like(f"(.*_)?{WHEN}", dated)
     return {"key": key} | ({"time": times[0]} if times else {})
-
-
-def named_table(text: str) -> tuple[str, str]:
-    """`ads=FILE`, or a file that gives the table its own name."""
-    name, equals, path = text.partition("=")
-    if equals and "/" not in name and not Path(text).exists():
-        return name, path
-    return plain_name(Path(text).name.split(".")[0]) or "table", text

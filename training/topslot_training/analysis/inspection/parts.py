@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 
+import polars as pl
+
 from topslot_training.analysis.inspection.guess import Guess
 from topslot_training.analysis.inspection.profile import Profile
-from topslot_training.data.reading import times
+from topslot_training.data.reading import times, values
+from topslot_training.data.reading.cells import numbered_batches
+from topslot_training.data.reading.files import LogFile
 from topslot_training.data.reading.names import ORDER, VALUE, WHEN, named_like
 
 NAMES = {  # the surer patterns first
     "click": [r"(is_|was_|has_|n_|num_)?click(ed|s)?(_bool|_flag|_count)?", "label|y|target|rated"],
     "impressions": [r"(n_|num_)?(impressions?|imps|views|shows)(_count)?"],
     "position": [
-        r"(ad_|slot_|display_)?(position|pos)(_index|_number|_no)?",
-        r"(ad_)?(slot|rank)(_index|_number|_no)?",
+        r"(ad_|slot_|display_)?(position|pos)(_index|_idx|_number|_num|_no)?",
+        r"(ad_)?(slot|rank)(_index|_idx|_number|_num|_no)?",
     ],
     "request": [r"(request|req|auction|srch|search|serp|display|page_?view)(_?id)?", r"(page|impression|session)_?id"],
     "time": [
@@ -50,6 +54,7 @@ _FITS: dict[str, Callable[[Profile], bool]] = {
 }
 _NEEDS = {"conversion_time": ["conversion", "time"], "value": ["conversion"], "propensity": ["conversion"]}
 _DAY_SECONDS = 86400
+_FEWEST_PAGES, _NEARLY_ALL = 20, 0.9  # a few pages are cut short by a file's end, or have a gap
 _OTHER_TIME = rf"(.*_)?({WHEN}|hour|day|dt)"
 _NOT_WHEN_SHOWN = (
     rf".*(created|updated|modified|sign_?up|regist|birth|release|launch|start|end|expir|first|last|{ORDER}).*"
@@ -79,6 +84,27 @@ def guess_parts(guess: Guess, profiles: list[Profile], clicks_elsewhere: bool) -
         del guess.parts["impressions"]  # beside 0/1 clicks, it is the item's popularity
     if "time" in guess.parts:
         _note_time_format(guess, by_name[guess.parts["time"]])
+
+
+def guess_position(guess: Guess, file: LogFile, profiles: list[Profile]) -> None:
+    """Where no name said which it is, the position is the column that numbers each request's rows."""
+    if "position" in guess.parts or not (request := guess.parts.get("request")):
+        return
+    names = [
+        p.name for p in profiles if p.whole and p.low in (0, 1) and not p.gaps and p.name not in guess.parts.values()
+    ]
+    if not names:
+        return
+    rows, _ = next(numbered_batches(file, [request, *names]))
+    for name in names:
+        slots = pl.DataFrame({"request": values.texts(rows[request]), "slot": values.numbers(rows[name])})
+        slot, size = pl.col("slot"), pl.len()
+        counts = (slot.min() <= 1) & (slot.max() - slot.min() + 1 == size) & (slot.n_unique() == size)
+        pages = slots.group_by("request").agg(size=size, counts=counts).filter(pl.col("size") > 1)
+        if len(pages) >= _FEWEST_PAGES and pages["counts"].sum() > _NEARLY_ALL * len(pages):
+            guess.parts["position"] = name
+            guess.unsure[name] = "taken for the position, since it numbers the rows of each request"
+            return
 
 
 def _note_time_format(guess: Guess, time: Profile) -> None:

@@ -69,6 +69,21 @@ def check_join(join: JoinFacts | None, hourly: pl.DataFrame, current: Current | 
     return [Finding(what=what, count=join.unmatched_clicks, examples=examples, blocking=share > _UNMATCHED_CLICKS)]
 
 
+def check_tables(log: Log, current: Current | None) -> list[Finding]:
+    """`refresh` may add keys that the config's files lack. Retired ads look alike, so this holds nothing back."""
+    if not (current and "refreshed_from" in current.manifest.training):
+        return []
+    encoder, findings = current.scorer.encoder, []
+    stored = {schema.name: table for schema, table in zip(encoder.schema.tables, encoder.tables, strict=True)}
+    for table in log.source.tables:
+        if (name := table.schema.name) in stored and (
+            lost := len(np.setdiff1d(stored[name].content().keys, table.rows["key"].to_numpy()))
+        ):
+            what = f"keys of the refreshed table `{name}` are not in the config's files, so this version lacks them"
+            findings.append(Finding(what=what, count=lost, examples=[]))
+    return findings
+
+
 def _new_since(log: Log, current: Current | None) -> float:
     """The current version's end; or without one, the start of the log's last day or third."""
     if not log.span:

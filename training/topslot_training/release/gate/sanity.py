@@ -63,7 +63,7 @@ def check_sanity(case: Case, rows: pl.DataFrame, outputs: list[str]) -> None:
     served, reported = rows["position_pctr"].to_numpy(), rows["unseen"].to_numpy()
     said = f"{weight @ reported:,.0f} clicks predicted on {len(rows):,} held-out rows that have {clicks:,.0f}"
     if abs(np.log(weight @ reported / predicted)) > _NOTABLE_CALIBRATION:
-        said += f" ({predicted:,.0f} before randomised pages set the level for ads that were not shown)"
+        said += f". Randomised pages moved that from {predicted:,.0f}, to suit the ads that the ranker does not show"
     if max(predicted, clicks) > _MISCALIBRATED * min(predicted, clicks):
         case.doubts.append(f"its calibration is off: {said}")
     else:
