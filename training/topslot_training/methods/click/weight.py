@@ -21,6 +21,7 @@ FREE_BYPASS_WEIGHT = 0.01
 _TRIAL_STEPS = 40  # enough for the Bias net to learn and for Base to answer it
 _ENOUGH_RANDOMIZED_CLICKS = 200
 _CLEARLY = 2.0  # standard errors. An adversary hides relevance along with position, so it must prove its worth.
+_LEAST_GAIN = 0.001  # of the log loss. Smaller gains come as often where an adversary harms the scores of unshown ads.
 
 
 def _judges(randomized: pl.DataFrame) -> bool:
@@ -80,13 +81,11 @@ def choose_weight(
         trials.append(WeightTrial(weight=weight, log_loss=share @ own, gain=share @ gains, error=error))
         if trials[-1].gain <= trials[-1].error / 2:
             break
-    best = max(
-        (trial for trial in trials if trial.gain > _CLEARLY * trial.error), key=lambda trial: trial.gain, default=None
-    )
+    proven = [trial for trial in trials if trial.gain > max(_CLEARLY * trial.error, _LEAST_GAIN * trial.log_loss)]
+    best = max(proven, key=lambda trial: trial.gain, default=None)
+    measure = "log loss on randomised rows" if on_randomized else "held-out log loss, with the Bypass held to the curve"
     return Adversary(
         adversarial_weight=best.weight if best else 0.0,
-        weight_chosen_by="log loss on randomised rows"
-        if on_randomized
-        else "held-out log loss, with the Bypass held to the curve",
+        weight_chosen_by=measure,
         weight_trials=[WeightTrial(weight=0, log_loss=share @ without, gain=0, error=0), *trials],
     )
