@@ -175,9 +175,8 @@ def _bounds(tally: pl.DataFrame, config: Config, top: int, findings: Findings) -
         findings.counts[what] += int(found["rows"].sum())
     if len(found := strays.filter(~misplaced)):
         day = datetime.fromtimestamp(np.clip(found["time"][0], -6e10, 2e11), UTC)
-        findings.counts[f"rows left out for a time far from all others, such as {day:%Y-%m-%d}"] += int(
-            found["rows"].sum()
-        )
+        what = f"rows left out for a time far from all others, such as {day:%Y-%m-%d}"
+        findings.counts[what] += int(found["rows"].sum())
     return bounds, bool(len(strays))
 
 

@@ -83,16 +83,24 @@ def new_trainer(data: Prepared, seed: int, device: torch.device, checkpoints: Ch
     log, rows = data.log, data.history.rows - (data.earlier.history.rows if data.earlier else 0)
     automatic = 32 * int(np.clip(max(rows, log.rows / 4) / _STEPS_AN_EPOCH / log.group.size / 32, 1, 128))
     batch_size = data.config.training.batch_size or automatic
-    at_once = 1 if device.type == "cuda" else _batches_at_once(data, batch_size, rows // log.group.size // batch_size)
-    weights = data.history.views, log.mean_weight
-    return Trainer(batch_size, log.sizes.part, *weights, seed, device, log.group, at_once, checkpoints)
+    return Trainer(
+        batch_size=batch_size,
+        part_rows=log.sizes.part,
+        total_weight=data.history.views,
+        mean_weight=log.mean_weight,
+        seed=seed,
+        device=device,
+        group=log.group,
+        concurrent=1 if device.type == "cuda" else _batches_at_once(data, batch_size, rows // log.group.size),
+        checkpoints=checkpoints,
+    )
 
 
-def _batches_at_once(data: Prepared, batch_size: int, steps: int) -> int:
+def _batches_at_once(data: Prepared, batch_size: int, rows: int) -> int:
     """Each gets a core, and misses the others' updates. That pays if a batch is much work, and an epoch has many."""
     shape, embedded = data.config.network, sum(not field.pair for field in data.schema.fields)
     cores = threads_for(batch_size * (shape.hidden[0] + shape.embedding * embedded), _NUMBERS_A_CORE)
-    return max(1, min(cores, steps // _STEPS_A_CORE, _MOST_AT_ONCE))
+    return max(1, min(cores, rows // batch_size // _STEPS_A_CORE, _MOST_AT_ONCE))
 
 
 def train_model(data: Prepared, trainer: Trainer, method: str, wanted: OutcomeRows | None, totals: Totals) -> Model:

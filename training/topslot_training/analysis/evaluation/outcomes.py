@@ -33,9 +33,8 @@ class OutcomeEvaluation:
             return
         rows = with_ages(rows, self._until, self._config.conversion.window_hours)
         maturity = maturity_of(self._delay, encoded(self._scorer.encoder, rows) if self._delay else rows)
-        if (
-            window := self._config.conversion.window_hours
-        ) and not self._delay:  # nothing says how far young rows count
+        window = self._config.conversion.window_hours
+        if window and not self._delay:  # nothing says how far young rows count
             rows, maturity = rows.filter(mature := (rows["age"] >= window).to_numpy()), maturity[mature]
             self._clicks += float((~mature).any())
         clicks = (rows["weight"] * rows["label"]).to_numpy()

@@ -43,9 +43,9 @@ class LateConversions:
 
 def late_conversions(log: Log, join: JoinFacts | None) -> LateConversions:
     """From the rows that were sent again, and from the conversion events that match none of this run's rows."""
-    known, ends = log.source.resent, []
+    known, until = log.source.resent, log.span and log.span[1]
     if "event_key" not in known:
-        return LateConversions(known, False, log.span and log.span[1])
+        return LateConversions(known, False, until)
     if from_events := bool(join and join.conversions + len(join.unmatched_conversions)):
         assert join
         events = join.unmatched_conversions.select(
@@ -55,8 +55,8 @@ def late_conversions(log: Log, join: JoinFacts | None) -> LateConversions:
     if "conversion_time" in known:
         own = (rows.drop_nulls() for rows in log.batches(["conversion_time"]))
         times = log.group.all_gather(pl.concat([known.select("conversion_time").drop_nulls(), *own]))["conversion_time"]
-        ends = [_end_of(times.sort().to_numpy())] if len(times) > 1 else []
-    return LateConversions(known, from_events, next(iter(ends), log.span and log.span[1]))
+        until = _end_of(times.sort().to_numpy()) if len(times) > 1 else until
+    return LateConversions(known, from_events, until)
 
 
 def _end_of(times: np.ndarray) -> float:

@@ -30,10 +30,8 @@ def learn_delay(clicks: pl.DataFrame, window_hours: float | None) -> Delay | Non
     """From encoded clicks with ages: by their conversions' times if there are enough, else by any fall in the rate."""
     if "age" not in clicks:
         return None
-    if (
-        "delay" in clicks
-        and len(timed := clicks.filter(pl.col("outcome") > 0, pl.col("delay").is_not_null())) >= FEWEST_DELAYS
-    ):
+    timed = clicks.filter(pl.col("outcome") > 0, pl.col("delay").is_not_null()) if "delay" in clicks else clicks.clear()
+    if len(timed) >= FEWEST_DELAYS:
         ids, numbers = ids_and_numbers(inputs_of(timed), len(timed))
         seen_for = timed["age"].to_numpy().clip(max=window_hours or np.inf)
         return fit_delay(timed["delay"].to_numpy(), seen_for, numbers, ids, window_hours)

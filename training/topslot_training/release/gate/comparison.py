@@ -78,13 +78,11 @@ def compare_levels(case: Case, rows: pl.DataFrame, mine: Manifest, theirs: Manif
     for name in set(mine.outputs) & set(theirs.outputs) - {"pctr"}:
         ratio = float(weight @ rows[name].to_numpy() / (weight @ rows[f"{AGAINST}_{name}"].to_numpy()))
         said = f"its `{name}` is {ratio:.2f} times the current version's"
-        (
-            case.evidence if _PCVR_FALL < ratio < (_PCVR_RISE if name == "pcvr" else 1 / _PCVR_FALL) else case.doubts
-        ).append(said)
+        most = _PCVR_RISE if name == "pcvr" else 1 / _PCVR_FALL
+        (case.evidence if _PCVR_FALL < ratio < most else case.doubts).append(said)
     if mine.held and theirs.held:
-        _compare_curves(
-            case, mine, theirs, np.bincount(rows["position"] - 1, weight * rows[AGAINST].to_numpy()).tolist()
-        )
+        clicks = np.bincount(rows["position"] - 1, weight * rows[AGAINST].to_numpy())
+        _compare_curves(case, mine, theirs, clicks.tolist())
 
 
 def _compare_curves(case: Case, mine: Manifest, theirs: Manifest, clicks: list[float]) -> None:
@@ -140,9 +138,8 @@ def compare_ads(case: Case, rows: pl.DataFrame, unit: str | None) -> None:
     rose = (pl.col("move") > _AD_JUMP) & (pl.col("pctr") > _AD_PCTR_JUMP * pl.col(AGAINST_PCTR))
     leaps = ads.filter(rose, pl.col("pctr") > top, pl.col("lasted").fill_null(0) <= lasting)
     known = ads.filter(~pl.col("new"))
-    share = float(known.filter(pl.col("move").abs() > _MANY_ADS_JUMP)["rows"].sum()) / max(
-        float(known["rows"].sum()), 1
-    )
+    jumped = known.filter(pl.col("move").abs() > _MANY_ADS_JUMP)
+    share = float(jumped["rows"].sum()) / max(float(known["rows"].sum()), 1)
     if len(leaps):
         _, _, now, before, *_ = leaps.sort("pctr").row(-1)
         case.doubts.append(

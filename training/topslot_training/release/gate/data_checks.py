@@ -27,14 +27,8 @@ def check_rows(log: Log, hourly: pl.DataFrame, current: Current | None, spelled:
     since = log.group.total(_new_since(log, current) if log.group.leads else 0.0)
     new, own_earlier = _split(log, hourly, since)
     stored = current.replay if current and len(current.replay) else own_earlier
-    reference, checked = (
-        (current.hourly, hourly)
-        if current
-        else (
-            hourly.filter(pl.col("hour") < np.floor(since / HOUR)),
-            hourly.filter(pl.col("hour") >= np.floor(since / HOUR)),
-        )
-    )
+    is_new = pl.col("hour") >= np.floor(since / HOUR)
+    reference, checked = (current.hourly, hourly) if current else (hourly.filter(~is_new), hourly.filter(is_new))
     findings, converts = [*_leap(hourly, current), *check_pauses(hourly)], bool(log.config.columns.conversion)
     if reference["clicks"].sum() and len(checked):
         findings += check_clicks(checked, reference, clustering(stored))
@@ -76,9 +70,8 @@ def check_tables(log: Log, current: Current | None) -> list[Finding]:
     encoder, findings = current.scorer.encoder, []
     stored = {schema.name: table for schema, table in zip(encoder.schema.tables, encoder.tables, strict=True)}
     for table in log.source.tables:
-        if (name := table.schema.name) in stored and (
-            lost := len(np.setdiff1d(stored[name].content().keys, table.rows["key"].to_numpy()))
-        ):
+        had = stored[name].content().keys if (name := table.schema.name) in stored else ()
+        if lost := len(np.setdiff1d(had, table.rows["key"].to_numpy())):
             what = f"keys of the refreshed table `{name}` are not in the config's files, so this version lacks them"
             findings.append(Finding(what=what, count=lost, examples=[]))
     return findings
