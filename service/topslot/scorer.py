@@ -104,7 +104,8 @@ class Scorer:
         if not isinstance(candidates, Mapping):
             candidates = columns_of(candidates, self._shared | self._own)
         for name, column in candidates.items():
-            if isinstance(column, str | bytes) or not isinstance(column, Sized):
+            is_feature = name in self._own or name in self._shared
+            if not isinstance(column, Sized) or (is_feature and isinstance(column, str | bytes)):
                 raise RequestError(f"`{name}` needs a value for each candidate: put it in a list, or in the context")
         sizes = {len(column) for column in candidates.values()}
         if len(sizes) != 1:

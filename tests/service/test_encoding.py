@@ -122,7 +122,7 @@ def test_a_batch_by_id_equals_whole_rows(requests):
 
 
 def test_an_endless_run_of_marks_is_cut_before_it_is_sorted():
-    assert normalise("x" + "\u0316\u0301" * 500_000 + " Été") == "x" + "\u0316" * 16 + "\u0301" * 16 + " été"
+    assert normalise("x" + "\u05b1\u05b0" * 500_000 + " Été") == "x" + "\u05b0" * 16 + "\u05b1" * 16 + " ete"
 
 
 def test_overlaps_by_hand():
