@@ -10,7 +10,9 @@ import httpx
 import pytest
 
 from making import SHUFFLED_COLUMNS, config_of, eventually, read_log, shuffled_log
+from topslot.decisions.records import MARK, zstd
 from topslot.errors import LogError
+from topslot_training.data.joins.records import is_decision_log
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS's `weed` is not on the PATH")
 
@@ -65,5 +67,9 @@ def test_a_folder_a_glob_and_a_file(upload, tmp_path):
     ] * 2
     with pytest.raises(LogError, match="in the Delta format"):
         read_log("s3://clicks/delta", config)
+    whole_file = zstd.compress(MARK + b" 2}\n")
+    upload("decisions-1.jsonl.zst", whole_file[:-3])
+    with pytest.raises(LogError, match="was copied while it was open"):
+        is_decision_log("s3://clicks/decisions-1.jsonl.zst")
     with pytest.raises(LogError, match="s3://clicks/absent"):
         read_log("s3://clicks/absent", config)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -22,6 +22,13 @@ MODEL = "topslot"
 _CANDIDATE_KEYS = {"id", "bid", *BID_KEYS} - {"advertiser"}  # the auction finds the advertiser among the features
 _CLIENTS_OWN_PARAMETERS = {"binary_data_output", "content_type", "headers", "priority", "timeout"}
 _DATATYPES = {"id": BYTES, "bag": BYTES, "number": "FP64", "vector": "FP32"}
+
+
+class Inferred(NamedTuple):
+    """An answer, for a transport to write."""
+
+    head: dict[str, Any]
+    outputs: Arrays
 
 
 def _has_several_values(feature: Feature) -> bool:
@@ -129,7 +136,11 @@ def _without_nan(name: str, values: list[Any]) -> list[Any]:
     return [None if value != value else value for value in values]
 
 
-def response_head(decided: Decided) -> dict[str, Any]:
+def inferred(decided: Decided, wanted: Sequence[str]) -> Inferred:
+    return Inferred(_head(decided), _outputs(decided, wanted))
+
+
+def _head(decided: Decided) -> dict[str, Any]:
     randomized = decided.page.randomized if decided.page else msgspec.UNSET
     return {
         "model_name": MODEL,
@@ -139,7 +150,7 @@ def response_head(decided: Decided) -> dict[str, Any]:
     }
 
 
-def outputs_of(decided: Decided, wanted: Sequence[str]) -> Arrays:
+def _outputs(decided: Decided, wanted: Sequence[str]) -> Arrays:
     """A value for each candidate, in the request's order. With none wanted by name, all are."""
     outputs: Arrays = dict(decided.outputs)
     if decided.unknown is not None:

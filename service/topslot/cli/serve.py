@@ -28,16 +28,17 @@ def serve(*, settings: Annotated[Settings, Parameter(name="*")]) -> None:
 def _refuse_misspelt_variables() -> None:
     """One would quietly leave the service open, or its decisions unrecorded. Kubernetes sets others, which may stay."""
     known = ["API_KEY", *(field.name.upper() for field in fields(Settings))]
-    for name in (name.removeprefix("TOPSLOT_") for name in os.environ if name.startswith("TOPSLOT_")):
+    for name in _variables():
         if name not in known and (meant := get_close_matches(name, known, 1, _ALIKE)):
             raise ConfigError(f"there is no variable TOPSLOT_{name}: did you mean TOPSLOT_{meant[0]}?")
 
 
+def _variables() -> dict[str, str]:
+    return {name.removeprefix("TOPSLOT_"): value for name, value in os.environ.items() if name.startswith("TOPSLOT_")}
+
+
 def serve_app() -> App:
-    variables = {
-        name.removeprefix("TOPSLOT_").lower().replace("_", "-"): value
-        for name, value in os.environ.items()
-        if name.startswith("TOPSLOT_") and value  # Compose and Helm write an unset variable as an empty one
-    }
+    # Compose and Helm write an unset variable as an empty one.
+    variables = {name.lower().replace("_", "-"): value for name, value in _variables().items() if value}
     config = Dict({"serve": variables}, allow_unknown=True, source="a TOPSLOT_* variable")
     return App(name="serve", default_command=serve, config=config, version_flags=[])

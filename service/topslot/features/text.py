@@ -28,14 +28,13 @@ _BOOLEAN = re.compile(rf"(?<![^\0])(?:{'|'.join(_BOOLEANS)})(?![^\0])")
 
 def text_of(value: object) -> str:
     """A category's text: 7, 7.0 and "7" are the same, and null is empty."""
-    if type(value) is str or type(value) is int:  # by far the commonest, and the tests below are slow
-        return str(value).replace(SEPARATOR, ESCAPED_SEPARATOR)
-    if value is None or value != value:
-        return ""
-    if isinstance(value, bool | np.bool_):
-        return "true" if value else "false"
-    if isinstance(value, float | np.floating) and abs(float(value)) < 2**64 and value.is_integer():
-        return str(int(value))
+    if type(value) is not str and type(value) is not int:  # those are by far the commonest, and these tests are slow
+        if value is None or value != value:
+            return ""
+        if isinstance(value, bool | np.bool_):
+            return "true" if value else "false"
+        if isinstance(value, float | np.floating) and abs(float(value)) < 2**64 and value.is_integer():
+            return str(int(value))
     return str(value).replace(SEPARATOR, ESCAPED_SEPARATOR)
 
 

@@ -58,8 +58,7 @@ class App:
             elif endpoint == "explain":
                 answer = _encode(await self._explainer.explain(dispatcher.watcher.ready().assign(body)[0], body))
             else:
-                decided = await dispatcher.decide(endpoint, body, len(body))
-                answer = _encode(response_of(decided))
+                answer = _encode(await dispatcher.decide(endpoint, body, len(body), response_of))
             dispatcher.count_answer(endpoint, started)
         except ClientDisconnect:
             dispatcher.metrics.counts["abandoned",] += 1

@@ -3,14 +3,15 @@
 So every transport has the same limits, split, batching, metrics, shadow and decision log.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from topslot.api.engine import ENDPOINTS, Engine
-from topslot.api.inference import as_request, outputs_of
+from topslot.api.inference import Inferred, as_request, inferred
 from topslot.api.requests import Body
 from topslot.api.responses import Decided
 from topslot.api.tensors import Tensor
@@ -24,6 +25,8 @@ from topslot.server.sampling import Sampler
 from topslot.server.shadow import Shadow
 from topslot.server.watcher import ModelWatcher
 from topslot.settings import Settings
+
+Answer = TypeVar("Answer")
 
 
 class Dispatcher:
@@ -41,11 +44,11 @@ class Dispatcher:
         self._batcher, self._sampler = Batcher(), Sampler(metrics)
 
     async def decide(
-        self, endpoint: str, body: Body, size: int, chosen: Engine | None = None, wanted: Sequence[str] = ()
-    ) -> Decided:
+        self, endpoint: str, body: Body, size: int, answer_of: Callable[[Decided], Answer], chosen: Engine | None = None
+    ) -> Answer:
         """Score a body of `size` bytes, and rank it if asked to. A `chosen` version bypasses the split.
 
-        A call that lacks one of the `wanted` outputs is refused here, before its page is recorded as served.
+        `answer_of` may still refuse the call, so it runs before the page is recorded as served.
         """
         arms, metrics, started = self.watcher.ready(), self.metrics, perf_counter()
         engine, assignment = (chosen, None) if chosen else arms.assign(body)
@@ -54,8 +57,7 @@ class Dispatcher:
             is_small = size <= SMALL_BODY_BYTES and engine.score_together.admits(arranged.request)
             scored = await self._batcher.score(engine, arranged, size) if is_small else engine.score(arranged)
             decided = engine.decide(endpoint, scored)
-            if wanted:
-                outputs_of(decided, wanted)
+            answer = answer_of(decided)
         except Exception as error:
             refusal = refusal_for(error)
             metrics.counts["version_errors", engine.version, str(refusal.status)] += 1
@@ -72,7 +74,7 @@ class Dispatcher:
             self._shadow.offer(body, scored.outputs["pctr"])
         if self.decisions and decided.request_id is not None:
             self.decisions.add(encode_decision(body, decided, assignment))
-        return decided
+        return answer
 
     async def infer(
         self,
@@ -83,12 +85,12 @@ class Dispatcher:
         request_id: str | None,
         wanted: Sequence[str],
         size: int,
-    ) -> Decided:
+    ) -> Inferred:
         """The same for a call of the Open Inference Protocol."""
         arms = self.watcher.ready()
         engine = arms.named(model, version)
         endpoint, body = as_request(tensors, parameters, request_id, arms.features)
-        return await self.decide(endpoint, body, size, engine if version else None, wanted)
+        return await self.decide(endpoint, body, size, partial(inferred, wanted=wanted), engine if version else None)
 
     def count_answer(self, endpoint: str, started: float) -> None:
         self.metrics.counts["requests", endpoint, "200"] += 1

@@ -116,9 +116,7 @@ class _Service:
         parameters = {name: value for name, one in request.parameters.items() for _, value in one.ListFields()}
         tensors, wanted = list(_tensors(request, self._settings)), [output.name for output in request.outputs]
         model, version = request.model_name, request.model_version
-        decided = await self._dispatcher.infer(model, version, tensors, parameters, request.id, wanted, size)
-        outputs = inference.outputs_of(decided, wanted)
-        head = inference.response_head(decided)
+        head, outputs = await self._dispatcher.infer(model, version, tensors, parameters, request.id, wanted, size)
         return head | {
             "parameters": {name: {"bool_param": value} for name, value in head["parameters"].items()},
             "outputs": [{"name": name, "datatype": datatype_of(v), "shape": [len(v)]} for name, v in outputs.items()],

@@ -88,16 +88,16 @@ async def infer(
     check_shapes([tensor.shape for tensor in request.inputs], settings)
     tensors = list(_tensors(request.inputs, binary))
     as_binary = {output.name: (output.parameters or {}).get("binary_data") for output in request.outputs or []}
-    decided = await dispatcher.infer(name, version, tensors, parameters, request.id, list(as_binary), len(body))
+    answer = await dispatcher.infer(name, version, tensors, parameters, request.id, list(as_binary), len(body))
     outputs, blobs = [], []
-    for output, values in inference.outputs_of(decided, list(as_binary)).items():
+    for output, values in answer.outputs.items():
         tensor: dict[str, Any] = {"name": output, "datatype": datatype_of(values), "shape": [len(values)]}
         if parameters.get("binary_data_output") if as_binary.get(output) is None else as_binary[output]:
             blobs.append(to_bytes(values))
             outputs.append(tensor | {"parameters": {"binary_data_size": len(blobs[-1])}})
         else:
             outputs.append(tensor | {"data": values.tolist()})
-    text = msgspec.json.encode(inference.response_head(decided) | {"outputs": outputs})
+    text = msgspec.json.encode(answer.head | {"outputs": outputs})
     if not blobs:
         return text, [(b"content-type", b"application/json")]
     return b"".join([text, *blobs]), [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(text))]

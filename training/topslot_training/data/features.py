@@ -11,7 +11,9 @@ from topslot.features.schema import Feature
 from topslot_training.data.kinds import column_kinds
 from topslot_training.data.parsed import all_missing, feature_column
 from topslot_training.data.reading.cells import BatchReader
-from topslot_training.runtime.threads import on_each_core
+from topslot_training.runtime.threads import on_cores, threads_for
+
+_CELLS_A_THREAD = 50_000  # fewer are parsed before a second thread could help
 
 
 class FeatureReader:
@@ -29,8 +31,10 @@ class FeatureReader:
         return {feature_column(f.name): found[f.name] if f.name in found else all_missing(f, rows) for f in features}
 
     def read(self, reader: BatchReader, features: Sequence[Feature]) -> list[pl.Series]:
-        cells = [partial(column_kinds()[f.kind].parse, self._cells(reader, f)) for f in features]
-        parsed = zip(features, on_each_core(call, cells), strict=True)
+        cells = [self._cells(reader, f) for f in features]
+        cores = threads_for(sum(map(len, cells)), _CELLS_A_THREAD)
+        parsers = [partial(column_kinds()[f.kind].parse, column) for f, column in zip(features, cells, strict=True)]
+        parsed = zip(features, on_cores(call, parsers, cores), strict=True)
         return [self._one_width(reader, f, column) if f.form == "vector" else column for f, column in parsed]
 
     def _cells(self, reader: BatchReader, feature: Feature) -> pl.Series:

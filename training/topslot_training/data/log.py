@@ -67,7 +67,7 @@ class Log:
         share = min(1.0, 1.2 * sizes.sample / max(about, 1))
         drawn = pl.col("draw") <= min(int(share * 2.0**64), 2**64 - 1)
         totals, sample, gaps = [], [], np.zeros(len(source.features))
-        for rows in ahead(stored.read(index) for index in stored.indexes or [0]):
+        for rows in ahead(stored.batches()):
             totals.append(_totals(rows))
             sample.append(rows.filter(drawn))
             gaps += [is_missing(rows[feature_column(f.name)]).any() for f in source.features]
@@ -124,7 +124,7 @@ class Log:
 
     def batches(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         """This rank's rows in the order of the files."""
-        return ahead(self.stored.read(index, columns) for index in self.stored.indexes)
+        return ahead(self.stored.batches(columns))
 
     def own(self, *columns: str) -> list[str]:
         """Those of these columns that the rows have."""

@@ -36,8 +36,9 @@ class StoredRows:
     def indexes(self) -> list[int]:
         return [*[EARLIER] * bool(len(self.earlier)), *self.spill.sizes]
 
-    def __iter__(self) -> Iterator[pl.DataFrame]:
-        return map(self.read, self.indexes)
+    def batches(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
+        """At least one, though a rank may have no rows."""
+        return (self.read(index, columns) for index in self.indexes or [0])
 
     def read(self, index: int, columns: list[str] | None = None) -> pl.DataFrame:
         if self.reweigh and (columns is None or "weight" in columns):

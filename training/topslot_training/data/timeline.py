@@ -67,7 +67,7 @@ class Timeline:
             )
 
         scattered = sum(map(len, sources.values())) > _PARTS_A_BATCH * len(stored.indexes) + len(ends)
-        read = regroup(stored, cuts, len(ends) + 1).read if scattered else pick
+        read = regroup(stored.batches(), cuts, len(ends) + 1).read if scattered else pick
         return cls(read, keys, group, int(group.all_reduce(held_out_rows)[0]))
 
     def part(self, index: int, columns: list[str] | None = None) -> pl.DataFrame:
@@ -79,8 +79,7 @@ def _requests_across(stored: StoredRows, cut: float, group: ProcessGroup) -> pl.
     found = pl.Series("request", [], pl.UInt64)
     for late in (True, False):  # first all late requests, then those of them that have an early row too
         wanted, pieces = found.implode(), [found.clear()]
-        for batch in stored.indexes:
-            rows = stored.read(batch, ["time", "request"])
+        for rows in stored.batches(["time", "request"]):
             requests = rows["request"].filter((_order(rows) >= cut) == late)
             pieces.append(requests.unique() if late else requests.filter(requests.is_in(wanted)).unique())
         found = group.all_gather(pl.concat(pieces).to_frame())["request"].unique()

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache
 from itertools import count
 from typing import TypeVar
@@ -15,10 +16,13 @@ from topslot.cpus import cpu_limit
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_cores_are_busy = ContextVar("cores_are_busy", default=False)
+
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, on every core, reading only a little ahead. Meanwhile BLAS has one thread, as no core is idle."""
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores := own_cores()) as pool:
+    """Like `map`, on every core, reading only a little ahead. The work starts no more threads, as no core is idle."""
+    cores = own_cores()
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores, initializer=lambda: _cores_are_busy.set(True)) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(work, item))
@@ -40,10 +44,10 @@ def ahead(items: Iterable[Item]) -> Iterator[Item]:
 
 def threads_for(work: int, work_a_thread: int) -> int:
     """How many cores a piece of work is worth. On a busy machine, idle threads mostly wait for each other."""
-    return max(1, min(own_cores(), work // work_a_thread))
+    return 1 if _cores_are_busy.get() else max(1, min(own_cores(), work // work_a_thread))
 
 
-def on_each_core(work: Callable[[Item], Result], items: Sequence[Item], cores: int | None = None) -> list[Result]:
+def on_cores(work: Callable[[Item], Result], items: Sequence[Item], cores: int) -> list[Result]:
     """Like `map`, with threads that are kept between calls, for work of a millisecond or so. Calls cannot be nested."""
     turns, results = count(), {}
 
@@ -51,7 +55,7 @@ def on_each_core(work: Callable[[Item], Result], items: Sequence[Item], cores: i
         while (index := next(turns)) < len(items):
             results[index] = work(items[index])
 
-    others = [_pool().submit(work_off) for _ in range(1, min(cores or own_cores(), len(items)))]
+    others = [_pool().submit(work_off) for _ in range(1, min(cores, len(items)))]
     work_off()
     for other in others:
         other.result()

@@ -12,7 +12,7 @@ from topslot.types import Floats
 from topslot_training.runtime.process_group import ProcessGroup
 from topslot_training.runtime.progress import bar, say
 from topslot_training.runtime.randomness import stream
-from topslot_training.runtime.threads import ahead, on_each_core
+from topslot_training.runtime.threads import ahead, on_cores, threads_for
 from topslot_training.trainer.batches import Batch, ShuffledRows, Shuffler, in_order
 from topslot_training.trainer.checkpoints import Checkpoints
 from topslot_training.trainer.merging import merged
@@ -20,6 +20,7 @@ from topslot_training.trainer.stage import Plan, Progress, Result, Stage
 
 _PATIENCE = 2  # epochs without a gain before a stage stops. More would find a late gain, which is rare.
 _TRIAL_EPOCHS, _TRIAL_ROWS = 2, 300_000  # whichever comes first
+_SCORED_ROWS_A_THREAD = 16_000  # fewer are scored before a second thread could help
 _NOISE = 1e-4  # a relative change in the held-out loss that counts as none
 
 
@@ -54,7 +55,8 @@ class Trainer:
 
     def apply(self, function: Callable[[Batch], Tensor], rows: pl.DataFrame) -> Floats:
         """A function's values on encoded rows, in their order."""
-        return torch.cat(on_each_core(torch.no_grad()(function), list(in_order(rows, self.device)))).cpu().numpy()
+        cores = threads_for(len(rows), _SCORED_ROWS_A_THREAD) if self.device.type == "cpu" else 1
+        return torch.cat(on_cores(torch.no_grad()(function), list(in_order(rows, self.device)), cores)).cpu().numpy()
 
     def mean_loss(self, losses: Callable[[Batch], Tensor], rows: pl.DataFrame) -> float:
         """The weighted mean of a loss that is given by row. The ranks share the work."""

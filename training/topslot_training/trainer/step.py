@@ -11,7 +11,7 @@ from torch.optim.adam import adam
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from topslot_training.model.layers import HasPriors, Lookup, ParameterGroup, Table, training_pass
-from topslot_training.runtime.threads import on_each_core
+from topslot_training.runtime.threads import on_cores
 from topslot_training.trainer.batches import Batch
 
 _WARM_UP_STEPS = 30  # Adam's first steps are large whatever the gradient, and would undo a good start
@@ -78,11 +78,11 @@ class Step:
         `total_weight` is the number of impressions in the whole log, which sets the priors' share.
         """
         seeds = torch.randint(2**62, [len(batches)]).tolist()
-        found = on_each_core(lambda work: self._gradients(*work), list(zip(batches, seeds, strict=True)))
+        found = on_cores(lambda work: self._gradients(*work), list(zip(batches, seeds, strict=True)), len(batches))
         layers = partial(self._update_layers, [own.dense for own in found], total_weight)
         # A loss looks each field up once, so its look-ups change different rows, and can do so at the same time.
         tables = [partial(_update_rows, lookups) for lookups in zip(*(own.rows for own in found), strict=True)]
-        on_each_core(call, [layers, *tables], len(batches))
+        on_cores(call, [layers, *tables], len(batches))
 
     def _gradients(self, batch: Batch, seed: int) -> _Gradients:
         with training_pass(torch.Generator(batch.label.device).manual_seed(seed)) as lookups:

@@ -13,7 +13,6 @@ from topslot_training.runtime.threads import threads_for
 from topslot_training.stats.click_models import CLICK_MODELS, ClickModel
 from topslot_training.stats.click_models.fitting import RelevanceTable, fit, negative_log_likelihood
 from topslot_training.stats.scorecard import GROUPS, finite, group_of, interval, leave_one_out
-from topslot_training.trainer.device import contained
 
 _SLOTS_A_THREAD = 500_000  # of pages; on a smaller log the steps are so short that threads mostly wait for each other
 _NEGLIGIBLE = 2e-4  # of perplexity: a large log proves smaller gaps, which come from fitting and not from users
@@ -38,7 +37,6 @@ def _perplexities(model: ClickModel, table: RelevanceTable, paged: PagedLog) -> 
     return found
 
 
-@contained()
 def rank_models(paged: PagedLog) -> list[dict[str, Any]]:
     """Best first. Each says whether it is clearly worse than the best, by a paired interval."""
     torch.set_num_threads(threads_for(paged.pages * paged.slots, _SLOTS_A_THREAD))

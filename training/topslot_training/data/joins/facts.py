@@ -35,10 +35,9 @@ class JoinFacts:
     def summary(self) -> dict[str, int]:
         """Each count that is not zero, under the words that follow it in a message."""
         share, example = self.unmatched_clicks / max(self.clicks, 1), next(iter(self.unmatched_examples), "")
+        orphans = "conversions that match none of these rows, which a warm start credits to earlier clicks where it can"
         unmatched = {
             f"clicks that match no row ({share:.1%} of all), such as {example}": self.unmatched_clicks,
-            "conversions that match none of these rows, which a warm start credits to earlier clicks where it can": len(
-                self.unmatched_conversions
-            ),
+            orphans: len(self.unmatched_conversions),
         }
         return {what: count for what, count in (self.left_out | self.counts | unmatched).items() if count}

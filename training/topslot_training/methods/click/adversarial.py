@@ -72,7 +72,7 @@ def adversarial(data: Prepared, trainer: Trainer) -> Plan[ClickFit]:
     rows, randomized = collected.shuffler.finish(), pl.concat([collected.randomized(), held_out.filter("randomized")])
     stated = stated_weight(data, network, held_out, randomized)
     weight = stated.adversarial_weight if stated else 0.0
-    steps = yield from (_go_on if data.earlier else _start)(data, trainer, network, weight, rows, held_out)
+    steps = yield from _learn(data, trainer, network, weight, rows, held_out)
     fit = ClickFit(network, steps, held_out, wide, randomized if wide else randomized.clear(), stated)
     if stated:
         return fit
@@ -86,12 +86,15 @@ def adversarial(data: Prepared, trainer: Trainer) -> Plan[ClickFit]:
     return replace(fit, steps=steps, adversary=adversary)
 
 
-def _start(
+def _learn(
     data: Prepared, trainer: Trainer, network: ClickNetwork, weight: float, rows: ShuffledRows, held_out: pl.DataFrame
 ) -> Plan[list[Step]]:
     """Returns the steps with which the network is to go on, which are none if the wide model is best left alone."""
-    searches = not data.config.training.epochs and len(held_out) > 0
-    if network.with_wide:
+    searches = not (data.earlier or data.config.training.epochs) and len(held_out) > 0
+    if network.with_wide and data.earlier:
+        if network.is_untrained and not (data.counters or weight):
+            return []  # layers that the earlier version had no use for stay out
+    elif network.with_wide:
         if searches and not weight:
             return (yield from _train_what_helps(data, trainer, network, rows, held_out))
         add_embeddings(data, network)
@@ -100,17 +103,6 @@ def _start(
         yield Stage("clicks", steps, rows, _ADVERSARIAL_EPOCHS)
     else:
         yield click_stage(data, trainer, network, steps, rows, held_out)
-    return steps
-
-
-def _go_on(
-    data: Prepared, trainer: Trainer, network: ClickNetwork, weight: float, rows: ShuffledRows, held_out: pl.DataFrame
-) -> Plan[list[Step]]:
-    """As `_start`, in a warm start. Layers that the earlier version had no use for stay out."""
-    if network.with_wide and network.is_untrained and not (data.counters or weight):
-        return []
-    steps = adversarial_steps(data, network, weight)
-    yield click_stage(data, trainer, network, steps, rows, held_out)
     return steps
 
 

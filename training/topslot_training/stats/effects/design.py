@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from topslot.types import Floats, Ints
-from topslot_training.runtime.threads import on_each_core, threads_for
+from topslot_training.runtime.threads import on_cores, threads_for
 
 Result = TypeVar("Result")
 
@@ -172,7 +172,7 @@ class Design:
         return [(self.rows(start, stop), slice(start, stop)) for start, stop in pairwise(edges)]
 
     def _each(self, work: Callable[["Design", slice], Result]) -> list[Result]:
-        return on_each_core(lambda stretch: work(*stretch), self._stretches)
+        return on_cores(lambda stretch: work(*stretch), self._stretches, len(self._stretches))
 
     def _sum(self, work: Callable[["Design", slice], Floats]) -> Floats:
         total, *others = self._each(work)
