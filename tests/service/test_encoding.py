@@ -1,6 +1,8 @@
 """The encoder's quick ways, through stored tables and for several requests at once, against the plain one."""
 
 from math import log1p
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -61,13 +63,13 @@ def make_encoders():
     }
     keys = np.unique(np.concatenate(FieldLookup(plain.schema, ()).keys(plain.parse(seen))))
     plain.vocabulary = Vocabulary.build(keys, np.arange(len(keys)))
-    stored = []
-    for table in SCHEMA.tables:
+    bare, stored = Encoder(SCHEMA, plain.vocabulary, projections), []
+    for number, table in enumerate(SCHEMA.tables):
         rows = [{}, *({table.key: key, **row} for key, row in TABLES[table.key].items())]
-        parsed = plain.parse({f.name: [row.get(f.name) for row in rows] for f in SCHEMA.features})
-        stored.append(
-            plain.store(TableRows(parsed[table.key].values[1:], {name: parsed[name] for name in table.features}))
-        )
+        parsed = [plain.parse({f.name: [row.get(f.name)] for f in SCHEMA.features}) for row in rows]
+        pieces = [TableRows(one[table.key].values, {name: one[name] for name in table.features}) for one in parsed]
+        with TemporaryDirectory() as folder:  # a mapped file outlives its name
+            stored.append(bare.store(Path(folder), number, pieces))
     return Encoder(SCHEMA, plain.vocabulary, projections, stored), plain
 
 

@@ -7,7 +7,7 @@ The inputs come in two sides, `context_*` and `candidate_*`. The context side ha
 candidates share it, and then the graph computes it once.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
 from operator import is_not
 from pathlib import Path
@@ -16,15 +16,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from topslot.features.array_files import map_array
 from topslot.features.fields import FieldLookup
 from topslot.features.kinds import kinds
 from topslot.features.numbers import NumberSide
 from topslot.features.parsed import Parsed
 from topslot.features.scaling import Projection
 from topslot.features.schema import SIDES, Schema
-from topslot.features.tables import ABSENT, StoredTable, TableRows
+from topslot.features.tables import ABSENT, StoredTable, TableRows, write_table
 from topslot.features.text import mixed, salt_of
-from topslot.features.vocabulary import Vocabulary, map_array
+from topslot.features.vocabulary import Vocabulary
 from topslot.types import Arrays, Bools, Ints
 
 VOCABULARY = "vocabulary.npy"
@@ -149,9 +150,10 @@ class Encoder:
                 self._lookups[precomputed] = lookup
         return lookup
 
-    def store(self, rows: TableRows) -> StoredTable:
-        """A table for this encoder, with all that depends on one of its rows alone worked out."""
-        return StoredTable.build(rows, self._precompute)
+    def store(self, folder: Path, table: int, pieces: Iterable[TableRows]) -> StoredTable:
+        """Write the schema's table of this number, with all that depends on one of its rows alone worked out."""
+        write_table(folder, table, pieces, self._precompute)
+        return StoredTable.load(folder, table, self.schema.tables[table].columns)
 
     def _precompute(self, name: str, values: NDArray[Any]) -> NDArray[Any] | None:
         if values.dtype == np.uint64 and name in self._fallbacks:
@@ -159,12 +161,11 @@ class Encoder:
         return self.projections[name](values).T.astype(np.float32) if name in self.projections else None
 
     def save(self, folder: Path) -> None:
+        """All but the tables, which `store` writes."""
         self.vocabulary.save(folder / VOCABULARY)
         for number, feature in enumerate(self.schema.features):
             for part, array in zip(Projection._fields, self.projections.get(feature.name, ()), strict=False):
                 np.save(folder / f"vector{number}-{part}.npy", array, allow_pickle=False)
-        for number, table in enumerate(self.tables):
-            table.save(folder, number)
 
     @classmethod
     def load(cls, folder: Path, schema: Schema) -> Self:
@@ -173,7 +174,7 @@ class Encoder:
             for number, feature in enumerate(schema.features)
             if feature.form == "vector"
         }
-        tables = [StoredTable.load(folder, number, table) for number, table in enumerate(schema.tables)]
+        tables = [StoredTable.load(folder, number, table.columns) for number, table in enumerate(schema.tables)]
         return cls(schema, Vocabulary.load(folder / VOCABULARY), projections, tables)
 
 

@@ -4,17 +4,19 @@ A key's values lie side by side in one record, so that a table of millions costs
 each parsed value lies what the encoder makes of it, which a request then need not work out again.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from topslot.features.parsed import Parsed, concatenate, token_places
-from topslot.features.schema import TableSchema
+from topslot.features.array_files import GrowingArray, map_array
+from topslot.features.parsed import Parsed, token_places
 from topslot.features.text import mixed
-from topslot.features.vocabulary import Vocabulary, map_array
+from topslot.features.vocabulary import Vocabulary
 from topslot.types import Arrays, Ints, Keys
 
 ABSENT = 0
@@ -25,20 +27,14 @@ ADVERTISER = "advertiser"
 Precompute = Callable[[str, NDArray[Any]], NDArray[Any] | None]
 """From a feature's name and parsed values to what the encoder makes of each, or None if that is not worth storing."""
 
-_VALUES_A_STEP = 1 << 18  # bounds the memory that precomputing takes
+_ROWS_A_PIECE = 1 << 16  # of a stored table that is gone through. More take more memory, and save no time.
 
 
 class TableRows(NamedTuple):
-    """A table's content. Each column has the ABSENT row, then one row for each of the hashes in `keys`."""
+    """Some rows of a table: the hashes of their keys, and each column's values."""
 
     keys: Keys
     columns: dict[str, Parsed]
-
-    def updated_with(self, newer: "TableRows") -> "TableRows":
-        """All of `newer`'s rows, and those of these whose key it lacks. It must have the same columns."""
-        kept = np.flatnonzero(~np.isin(self.keys, newer.keys))
-        columns = {name: concatenate([newer.columns[name], old.take(kept + 1)]) for name, old in self.columns.items()}
-        return TableRows(np.concatenate([newer.keys, self.keys[kept]]), columns)
 
 
 class StoredTable:
@@ -50,20 +46,11 @@ class StoredTable:
         """Columns are numbered as in `names`, since a feature's name may not suit a file or a field."""
         self.names, self._index, self._records, self._tokens = names, index, records, tokens
 
-    @classmethod
-    def build(cls, rows: TableRows, precompute: Precompute) -> Self:
-        fields: Arrays = {"key": np.concatenate([np.zeros(1, np.uint64), rows.keys])}
-        tokens = {}
-        for number, (name, (values, sizes)) in enumerate(rows.columns.items()):
-            own = {f"parsed{number}": values}
-            steps = [precompute(name, values[at : at + _VALUES_A_STEP]) for at in range(0, len(values), _VALUES_A_STEP)]
-            if encoded := [step for step in steps if step is not None]:
-                own[f"encoded{number}"] = np.concatenate(encoded)
-            if sizes is not None:
-                tokens[number], own = _interleaved(own), {f"end{number}": sizes.cumsum(), f"size{number}": sizes}
-            fields |= own
-        index = Vocabulary.build(mixed(rows.keys), np.arange(1, len(rows.keys) + 1))
-        return cls(list(rows.columns), index, _interleaved(fields), tokens)
+    @property
+    def keys(self) -> Keys:
+        """Without the ABSENT row's."""
+        keys: Keys = self._records["key"][1:]
+        return keys
 
     def rows_of(self, keys: Keys) -> Ints:
         return self._index.lookup(mixed(keys), ABSENT)
@@ -79,26 +66,46 @@ class StoredTable:
             encoded = holder[field] if (field := f"encoded{number}") in (holder.dtype.names or ()) else None
             yield name, Parsed(holder[f"parsed{number}"], sizes), encoded
 
-    def content(self) -> TableRows:
-        holders = [self._tokens.get(number, self._records) for number in range(len(self.names))]
-        columns = {
-            name: Parsed(holder[f"parsed{number}"], self._records[f"size{number}"] if number in self._tokens else None)
-            for number, (name, holder) in enumerate(zip(self.names, holders, strict=True))
-        }
-        return TableRows(self._records["key"][1:], columns)
-
-    def save(self, folder: Path, table: int) -> None:
-        self._index.save(folder / f"table{table}-index.npy")
-        np.save(folder / f"table{table}-records.npy", self._records, allow_pickle=False)
-        for number, tokens in self._tokens.items():
-            np.save(folder / f"table{table}-tokens{number}.npy", tokens, allow_pickle=False)
+    def without(self, keys: Keys) -> Iterator[TableRows]:
+        """The ABSENT row and all others but those of these keys, in pieces."""
+        kept = np.ones(len(self._records), bool)
+        kept[self.rows_of(keys)] = False
+        kept[ABSENT] = True
+        for start in range(0, len(kept), _ROWS_A_PIECE):
+            if len(rows := start + np.flatnonzero(kept[start : start + _ROWS_A_PIECE])):
+                yield TableRows(self._records["key"][rows], {name: column for name, column, _ in self.take(rows)})
 
     @classmethod
-    def load(cls, folder: Path, table: int, schema: TableSchema) -> Self:
-        records = map_array(folder / f"table{table}-records.npy")
-        bags = [number for number in range(len(schema.columns)) if f"size{number}" in (records.dtype.names or ())]
-        tokens = {number: map_array(folder / f"table{table}-tokens{number}.npy") for number in bags}
-        return cls(schema.columns, Vocabulary.load(folder / f"table{table}-index.npy"), records, tokens)
+    def load(cls, folder: Path, table: int, names: list[str]) -> Self:
+        records = map_array(_path(folder, table, "records"))
+        bags = [number for number in range(len(names)) if f"size{number}" in (records.dtype.names or ())]
+        tokens = {number: map_array(_path(folder, table, f"tokens{number}")) for number in bags}
+        return cls(names, Vocabulary.load(_path(folder, table, "index")), records, tokens)
+
+
+def write_table(folder: Path, table: int, pieces: Iterable[TableRows], precompute: Precompute) -> None:
+    """The first row must be the ABSENT one. Of all pieces but one, only the keys are held in memory."""
+    keys = []
+    with ExitStack() as stack:
+        file = cache(lambda part: stack.enter_context(GrowingArray(_path(folder, table, part))))
+        for piece in pieces:
+            keys.append(mixed(piece.keys))
+            fields: Arrays = {"key": piece.keys}
+            for number, (name, (values, sizes)) in enumerate(piece.columns.items()):
+                own = {f"parsed{number}": values}
+                if (encoded := precompute(name, values)) is not None:
+                    own[f"encoded{number}"] = encoded
+                if sizes is not None:
+                    start = file(f"tokens{number}").append(_interleaved(own))
+                    own = {f"end{number}": start + sizes.cumsum(), f"size{number}": sizes}
+                fields |= own
+            file("records").append(_interleaved(fields))
+    indexed = np.concatenate(keys)[1:]
+    Vocabulary.build(indexed, np.arange(1, len(indexed) + 1)).save(_path(folder, table, "index"))
+
+
+def _path(folder: Path, table: int, part: str) -> Path:
+    return folder / f"table{table}-{part}.npy"
 
 
 def _interleaved(fields: Arrays) -> NDArray[Any]:

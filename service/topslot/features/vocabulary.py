@@ -5,11 +5,12 @@ a row and the top 36 bits of its key, so an unseen id is taken for a known one o
 """
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from topslot.features.array_files import map_array
 from topslot.types import Ints, Keys
 
 MOST_ROWS = 2**28 - 1
@@ -20,11 +21,6 @@ _EMPTY = 2**64 - 1
 _SLOTS_PER_KEY = 2.3
 _MOVES = 500
 _KEYS_IN_CACHE = 1 << 15
-
-
-def map_array(path: Path) -> NDArray[Any]:
-    """Mapped, so that workers share one copy."""
-    return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
 
 
 class Vocabulary:
@@ -41,9 +37,9 @@ class Vocabulary:
         while True:
             size += size // 50 + 16
             vocabulary = cls(np.full(size, _EMPTY, np.uint64))
-            first, second = vocabulary._slots(keys)
-            owners = np.full(size, -1)
-            homeless, slots = np.arange(len(keys)), first.copy()
+            first, second = vocabulary._slots(keys).astype(np.int32)
+            owners = np.full(size, -1, np.int32)
+            homeless, slots = np.arange(len(keys), dtype=np.int32), first.copy()
             for _ in range(_MOVES):
                 wanted = slots[homeless]
                 evicted = owners[wanted]
@@ -75,4 +71,5 @@ class Vocabulary:
     def _slots(self, keys: Keys) -> NDArray[np.int64]:
         multiples = keys // self._moduli  # NumPy divides by one number several times as fast as it takes remainders
         multiples *= self._moduli
-        return (keys - multiples).view(np.int64)
+        slots: Keys = np.subtract(keys, multiples, multiples)
+        return slots.view(np.int64)

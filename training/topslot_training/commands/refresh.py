@@ -1,9 +1,11 @@
 """`topslot refresh`: a new version with the same weights and newer table rows. It needs no torch."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ from topslot_training.data.features import FeatureReader
 from topslot_training.data.reading.cells import Findings
 from topslot_training.data.reading.files import find_files
 from topslot_training.data.scoring import config_of
-from topslot_training.data.tables import read_table
+from topslot_training.data.tables import Table, read_table
 from topslot_training.runtime.progress import say
 
 _FEWEST_COMPARED = 20  # with fewer changed rows, most of them losing a value may be intended
@@ -56,18 +58,20 @@ def refresh(
     names = [table.name for table in old.schema.tables]
     if strange := [name for name in tables if name not in names]:
         raise ConfigError(f"version {scorer.version} has no table `{strange[0]}`: it has {', '.join(names) or 'none'}")
-    stored, counts, reasons = list(old.tables), {}, list[str]()
-    for name, path in tables.items():
-        index = names.index(name)
-        newer = _read(scorer, old.schema.tables[index], str(path), skip_bad_rows)
-        reasons += _spoiled_features(old, stored[index], newer)
-        replaced = int(np.count_nonzero(stored[index].rows_of(newer.keys) != ABSENT))
-        merged = stored[index].content().updated_with(newer)
-        counts[name] = {"added": len(newer.keys) - replaced, "replaced": replaced, "rows": len(merged.keys)}
-        del newer  # a large table is held twice as it is
-        stored[index] = old.store(merged)
-    encoder = Encoder(old.schema, old.vocabulary, old.projections, stored)
+    newer = {
+        name: _read(scorer, old.schema.tables[names.index(name)], str(path), skip_bad_rows)
+        for name, path in tables.items()
+    }
+    stored, counts, reasons = dict(zip(names, old.tables, strict=True)), {}, list[str]()
     with store.draft() as (version, folder):
+        for name, table in newer.items():
+            before, keys = stored[name], table.latest_keys["key"].to_numpy()
+            reasons += _spoiled_features(old, before, table.latest(old.schema.features))
+            pieces = chain(before.without(keys), table.latest(old.schema.features))
+            stored[name] = old.store(folder, names.index(name), pieces)
+            added = (rows := len(stored[name].keys)) - len(before.keys)
+            counts[name] = {"added": added, "replaced": len(keys) - added, "rows": rows}
+        encoder = Encoder(old.schema, old.vocabulary, old.projections, list(stored.values()))
         _write(folder, store.folder(scorer.version), scorer, encoder, reasons)
     if promote and not reasons:
         try:
@@ -77,7 +81,7 @@ def refresh(
     return Refreshed(version, promote and not reasons, counts, reasons)
 
 
-def _read(scorer: Scorer, schema: TableSchema, path: str, skip_bad_rows: bool) -> TableRows:
+def _read(scorer: Scorer, schema: TableSchema, path: str, skip_bad_rows: bool) -> Table:
     """As training read the table, though a file of the latest rows need not have its time column."""
     config = config_of(scorer).changed("reading", skip_bad_rows=skip_bad_rows)
     source, files = config.tables[schema.name], find_files(path, config.reading)
@@ -91,20 +95,27 @@ def _read(scorer: Scorer, schema: TableSchema, path: str, skip_bad_rows: bool) -
     table = read_table(schema.name, source, features, config.reading, findings, FeatureReader(), respell)
     for what, count in findings.counts.items():
         say(f"{count:,} {what}")
-    return table.latest(features)
+    return table
 
 
-def _spoiled_features(encoder: Encoder, stored: StoredTable, newer: TableRows) -> Iterator[str]:
+def _spoiled_features(encoder: Encoder, stored: StoredTable, newer: Iterable[TableRows]) -> Iterator[str]:
     """Those that most of the replaced rows had a usable value of, and no longer do, as when prices come in cents."""
-    rows = stored.rows_of(newer.keys)
-    replaced = np.flatnonzero(rows != ABSENT)
-    for name, before, _ in stored.take(rows[replaced]):
-        if name in encoder.supplied:
-            feature = encoder.schema.feature(name)
-            was, now = _is_usable(feature, before), _is_usable(feature, newer.columns[name].take(replaced + 1))
-            if was.sum() >= _FEWEST_COMPARED and (lost := int((was & ~now).sum())) > was.sum() / 2:
-                how = "missing or outside the range that training saw" if feature.scaling else "missing"
-                yield f"`{name}` is now {how} in {lost:,} of the {was.sum():,} replaced rows that had it"
+    had, lost = Counter[str](), Counter[str]()
+    for piece in newer:
+        rows = stored.rows_of(piece.keys)
+        replaced = np.flatnonzero(rows != ABSENT)
+        for name, before, _ in stored.take(rows[replaced]):
+            if name in encoder.supplied:
+                feature = encoder.schema.feature(name)
+                was, now = _is_usable(feature, before), _is_usable(feature, piece.columns[name].take(replaced))
+                had[name] += int(was.sum())
+                lost[name] += int((was & ~now).sum())
+    for name, count in had.items():
+        if count >= _FEWEST_COMPARED and lost[name] > count / 2:
+            how = (
+                "missing or outside the range that training saw" if encoder.schema.feature(name).scaling else "missing"
+            )
+            yield f"`{name}` is now {how} in {lost[name]:,} of the {count:,} replaced rows that had it"
 
 
 def _is_usable(feature: Feature, column: Parsed) -> Bools:
@@ -116,7 +127,6 @@ def _is_usable(feature: Feature, column: Parsed) -> Bools:
 def _write(folder: Path, parent: Path, scorer: Scorer, encoder: Encoder, reasons: list[str]) -> None:
     """The probe rows take features from the tables, so they are scored again. `reasons` speak against the tables."""
     manifest, columns = scorer.manifest, scorer.manifest.probe.columns
-    encoder.save(folder)
     for file in parent.iterdir():
         if file.is_file() and not (folder / file.name).exists():
             shutil.copyfile(file, folder / file.name)

@@ -23,7 +23,10 @@ def write_version(
     """The network is pruned on the way."""
     data, network = model.data, model.servable.cpu().eval()
     fitted, bypass = data.encoding.encoder, network.click.bypass
-    tables = [fitted.store(table.latest(data.schema.features)) for table in data.log.source.tables]
+    tables = [
+        fitted.store(folder, number, table.to_store(data.schema.features))
+        for number, table in enumerate(data.log.source.tables)
+    ]
     encoder = Encoder(fitted.schema, fitted.vocabulary, fitted.projections, tables)
     encoder.save(folder)
     save_state(folder, model.state)

@@ -70,8 +70,8 @@ def check_tables(log: Log, current: Current | None) -> list[Finding]:
     encoder, findings = current.scorer.encoder, []
     stored = {schema.name: table for schema, table in zip(encoder.schema.tables, encoder.tables, strict=True)}
     for table in log.source.tables:
-        had = stored[name].content().keys if (name := table.schema.name) in stored else ()
-        if lost := len(np.setdiff1d(had, table.rows["key"].to_numpy())):
+        had = stored[name].keys if (name := table.schema.name) in stored else ()
+        if lost := len(np.setdiff1d(had, table.keys["key"].to_numpy())):
             what = f"keys of the refreshed table `{name}` are not in the config's files, so this version lacks them"
             findings.append(Finding(what=what, count=lost, examples=[]))
     return findings

@@ -13,6 +13,7 @@ from topslot.types import Floats, Ints
 from topslot_training.runtime.threads import on_cores, threads_for
 
 Result = TypeVar("Result")
+Matrix = TypeVar("Matrix", sparse.csr_array, sparse.csc_array)
 
 _ROWS_A_THREAD = 20_000  # on fewer, handing work to a thread costs more than it saves
 
@@ -55,13 +56,15 @@ class Sparse:
 
     @cached_property
     def _transposed(self) -> sparse.csc_array:
-        return self.matrix.T
+        return _view(
+            sparse.csc_array, self.matrix.shape[::-1], self.matrix.data, self.matrix.indices, self.matrix.indptr
+        )
 
     def rows(self, start: int, stop: int) -> "Sparse":
         starts = self.matrix.indptr[start : stop + 1]
         entries = slice(starts[0], starts[-1])
         parts = self.matrix.data[entries], self.matrix.indices[entries], starts - starts[0]
-        return Sparse(sparse.csr_array(parts, (stop - start, self.size)), self.basis)
+        return Sparse(_view(sparse.csr_array, (stop - start, self.size), *parts), self.basis)
 
     def cells(self, weights: Floats) -> Floats:
         return weights if self.basis is None else (weights.reshape(-1, len(self.basis)) @ self.basis.T).ravel()
@@ -76,7 +79,16 @@ class Sparse:
 
     def squared(self) -> "Sparse":
         entries = self.matrix.data**2, self.matrix.indices, self.matrix.indptr
-        return Sparse(sparse.csr_array(entries, self.matrix.shape), None if self.basis is None else self.basis**2)
+        return Sparse(
+            _view(sparse.csr_array, self.matrix.shape, *entries), None if self.basis is None else self.basis**2
+        )
+
+
+def _view(kind: type[Matrix], shape: tuple[int, ...], data: Floats, indices: Ints, starts: Ints) -> Matrix:
+    """SciPy's constructors would copy any array that is a small part of a larger one."""
+    matrix = kind(shape, dtype=np.float32)
+    matrix.data, matrix.indices, matrix.indptr = data, indices, starts
+    return matrix
 
 
 @dataclass(frozen=True)
