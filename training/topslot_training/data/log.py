@@ -139,6 +139,10 @@ class Log:
         """Every rank's rows of one part, oldest first. Index `part_count` is the held-out part."""
         return self._timeline.part(index, columns)
 
+    def shard(self, index: int) -> tuple[pl.DataFrame, int]:
+        """This rank's even share of one part, and the number of rows in all ranks' shares."""
+        return self._timeline.shard(index)
+
     def parts(self, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         """All of them, the held-out one last."""
         return (self.part(index, columns) for index in range(self.part_count + 1))

@@ -74,6 +74,11 @@ class Timeline:
         rows = self.group.all_gather(self.read(index, columns and list(dict.fromkeys(columns + self.keys))))
         return rows.sort(self.keys).select(columns or pl.all())
 
+    def shard(self, index: int) -> tuple[pl.DataFrame, int]:
+        """This rank's shard of a part, without putting the others' in order, and the length of the whole."""
+        rows = self.group.all_gather(self.read(index, None))
+        return rows[self.group.shard(rows.select(pl.arg_sort_by(self.keys))).to_series()], len(rows)
+
 
 def _requests_across(stored: StoredRows, cut: float, group: ProcessGroup) -> pl.Series:
     found = pl.Series("request", [], pl.UInt64)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -45,23 +46,25 @@ class ProcessGroup:
 
     def all_gather_bytes(self, data: bytes) -> list[bytes]:
         """Every rank's bytes, in the order of the ranks."""
-        if self.size == 1:
-            return [data]
-        import torch
-
-        sizes = self.all_reduce(np.eye(self.size, dtype=np.int64)[self.rank] * len(data))
-        found = [b""] * self.size
-        for rank in np.flatnonzero(sizes).tolist():  # torch's all-gather would pad each to the longest
-            message = bytearray(data if rank == self.rank else int(sizes[rank]))
-            torch.distributed.broadcast(torch.frombuffer(message, dtype=torch.uint8), rank)
-            found[rank] = data if rank == self.rank else bytes(message)
-        return found
+        return [data] if self.size == 1 else [message.getvalue() for message in self._exchange(BytesIO(data))]
 
     def all_gather(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Every rank's rows."""
         if self.size == 1:
             return frame
-        return pl.concat(map(pl.read_ipc, self.all_gather_bytes(frame.write_ipc(None).getvalue())), rechunk=True)
+        messages = enumerate(self._exchange(frame.write_ipc(None)))
+        return pl.concat([frame if rank == self.rank else pl.read_ipc(message) for rank, message in messages])
+
+    def _exchange(self, own: BytesIO) -> list[BytesIO]:
+        """Messages may be tens of megabytes, so they are sent and received in place."""
+        import torch
+
+        sizes = self.all_reduce(np.eye(self.size, dtype=np.int64)[self.rank] * own.getbuffer().nbytes).tolist()
+        messages = [own if rank == self.rank else BytesIO(bytes(size)) for rank, size in enumerate(sizes)]
+        for rank in np.flatnonzero(sizes).tolist():  # torch's all-gather would pad each to the longest
+            with messages[rank].getbuffer() as buffer:
+                torch.distributed.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), rank)
+        return messages
 
     def from_leader(self, work: Callable[[], Result], kind: type[Result]) -> Result:
         """The leader alone does the work. The others get its result as JSON, or fail if it does."""

@@ -67,7 +67,7 @@ def adversarial(data: Prepared, trainer: Trainer) -> Plan[ClickFit]:
     else:
         network = new_network(data, trainer, FreeBypass(data.observed_ctrs))
         for index in range(data.log.part_count):
-            collected(data.encoded(data.log.group.shard(data.log.part(index)), network.bypass))
+            collected(data.encoded(data.log.shard(index)[0], network.bypass))
         held_out = data.encoded(data.log.part(data.log.part_count), network.bypass)
     rows, randomized = collected.shuffler.finish(), pl.concat([collected.randomized(), held_out.filter("randomized")])
     stated = stated_weight(data, network, held_out, randomized)

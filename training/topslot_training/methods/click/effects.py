@@ -123,8 +123,9 @@ def _starting_posterior(data: Prepared) -> Posterior:
 
 def _parts(data: Prepared, bypass: Bypass) -> Iterator[_Part]:
     start = 0
-    for number, rows in enumerate(data.log.parts()):
-        yield _Part(number, start, start := start + len(rows), data.encoded(data.log.group.shard(rows), bypass))
+    for number in range(data.log.part_count + 1):
+        shard, rows = data.log.shard(number)
+        yield _Part(number, start, start := start + rows, data.encoded(shard, bypass))
 
 
 def _windows(data: Prepared, bypass: Bypass) -> Iterator[list[_Part]]:
