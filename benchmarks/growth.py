@@ -132,7 +132,7 @@ def experiments():
 
 
 def refreshing():
-    """In new ads. A version holds its whole table, so memory must follow them."""
+    """In new ads. Their keys are held in memory."""
 
     def refresh(ads):
         return {"models": new_models(by_id.shop_model()), "tables": {"ads": by_id.new_ads(ads)}}

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from statistics import median
 
 import workload
 from harness import TOPSLOT, WORK, epoch_rate, load, on_core, run_parts, show, timed, topslot_server, train
@@ -21,10 +22,29 @@ def fifty_million():
 
 
 def ranks():
-    log = workload.log(10_000_000, IDS)
-    config = workload.config()
+    """Three turns each, since the host's speed drifts."""
+    log, config = workload.log(10_000_000, IDS), workload.config()
+
+    def one_rank():
+        _, seconds, _, result = train(log, config, launcher=on_core(0, TOPSLOT))
+        return seconds, result
+
+    turns = [(one_rank(), two_ranks(log, config)) for _ in range(3)]
+    rows, medians = [], []
+    for name, runs in zip(("one rank, one core", "two ranks, a core each"), zip(*turns, strict=True), strict=True):
+        seconds, results = zip(*runs, strict=True)
+        rates = " / ".join(f"{epoch_rate(result):,.0f}" for result in results)
+        rows.append(
+            [name, rates, " / ".join(f"{took:.0f}" for took in seconds), f"{results[0]['metrics']['log_loss']:.5f}"]
+        )
+        medians.append(median(seconds))
+    show(["", "Rows a second in the epoch", "Whole command, s", "Held-out log loss"], rows)
+    print(f"By the medians, two ranks are {medians[0] / medians[1]:.2f}x as fast\n")
+
+
+def two_ranks(log, config):
+    """Seconds, and what `train --json` printed."""
     names = [f"topslot{os.getpid()}{side}" for side in "ab"]
-    _, alone_seconds, _, alone = train(log, config, launcher=on_core(0, TOPSLOT))
 
     def ip(*words):
         subprocess.run(["ip", *map(str, words)], check=True)
@@ -56,12 +76,7 @@ def ranks():
     finally:
         for name in names:
             ip("netns", "delete", name)
-    runs = {"one rank, one core": (alone, alone_seconds), "two ranks, a core each": (json.loads(output), seconds)}
-    rows = [
-        [name, f"{epoch_rate(result):,.0f}", f"{took:.0f}", f"{result['metrics']['log_loss']:.5f}"]
-        for name, (result, took) in runs.items()
-    ]
-    show(["", "Rows a second in the epoch", "Whole command, s", "Held-out log loss"], rows)
+    return seconds, json.loads(output)
 
 
 def large_tables():

@@ -1,5 +1,6 @@
 import os
 import shutil
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from making import market_config
 from topslot_training import train
 from topslot_training.simulation.feedback import simulate
 from topslot_training.simulation.settings import MarketSettings
+from topslot_training.trainer.step import Step
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -36,6 +38,21 @@ def trained(market, tmp_path_factory):
 def models(trained, tmp_path):
     """A copy of that models folder."""
     return Path(shutil.copytree(trained.folder.parent, tmp_path / "models"))
+
+
+@pytest.fixture
+def overlaps(monkeypatch):
+    """For each step taken, whether two of its look-ups share a row. Threads update them, so they must not."""
+    found, gradients_of = [], Step._gradients
+
+    def checked(*arguments):
+        gradients = gradients_of(*arguments)
+        pairs = (pair for pair in combinations(gradients.rows, 2) if pair[0].table is pair[1].table)
+        found.append(any(torch.isin(first.rows, second.rows).any() for first, second in pairs))
+        return gradients
+
+    monkeypatch.setattr(Step, "_gradients", checked)
+    return found
 
 
 @pytest.fixture

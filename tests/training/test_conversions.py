@@ -125,7 +125,7 @@ def test_every_method_learns_the_final_rate_despite_the_delay_and_leaves_pctr_al
 
 
 @pytest.mark.parametrize("method", CONVERSION_METHODS)
-def test_every_method_survives_a_batch_with_no_clicks(delayed, method):
+def test_every_method_survives_a_batch_with_no_clicks_and_looks_no_row_up_twice(delayed, method, overlaps):
     problem = delayed.problem(held_out=True)
     batch = problem.rows().batches(0, 64, np.random.default_rng(0), torch.device("cpu"))[0]
     batch = replace(batch, label=batch.label * 0, outcome=batch.outcome * 0)
@@ -134,6 +134,7 @@ def test_every_method_survives_a_batch_with_no_clicks(delayed, method):
             step.module.train()
             step.take([batch], 1000)
             assert all(parameter.isfinite().all() for parameter in step.module.parameters())
+    assert not any(overlaps)
 
 
 def test_a_grade_has_a_name_of_its_own():

@@ -35,6 +35,14 @@ def test_every_method_learns_a_log_without_confounding(method):
     assert pctr(ADS).mean() == pytest.approx(level * 0.2, rel=0.15)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_no_loss_looks_a_row_up_in_two_places(method, overlaps):
+    log = shuffled_log(300).with_columns(user=pl.col("request") % 7, tags=pl.concat_list(pl.col("ad") % 3, pl.lit(5)))
+    features = {"categorical": ["ad", "user"], "lists": ["tags"], "context": ["user"]}
+    fitted(log, config_of(SHUFFLED_COLUMNS, **features, training={"epochs": 1, "adversarial_weight": 0.1}), method)
+    assert overlaps and not any(overlaps)
+
+
 def test_the_default_beats_naive_under_a_feedback_loop(market, trained):
     simulation, auctions = market[0], market[0].auctions
     ours = judge(auctions, Scorer(trained.folder).score(auctions.to_dict(as_series=False))["pctr"], simulation.curve)

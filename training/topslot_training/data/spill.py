@@ -18,11 +18,12 @@ _PLAIN_TYPES = {pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt32, pl
 
 
 class _Layout(NamedTuple):
-    """A frame in the file is its `plain` columns one after another, and then all others as Arrow IPC."""
+    """A frame in the file is its `plain` columns one after another, and then all `others` as Arrow IPC."""
 
     columns: tuple[str, ...]
     plain: tuple[tuple[str, np.dtype[Any]], ...]
     """Each one's name, and the type of one of its rows."""
+    others: tuple[str, ...]
 
 
 class _Piece(NamedTuple):
@@ -72,7 +73,7 @@ class SpillFile:
                 plain.append((column.name, np.dtype((values.dtype, values.shape[1:]))))
         if others:
             self._write(pl.DataFrame(others).write_ipc(None).getbuffer())
-        layout = _Layout(tuple(frame.columns), tuple(plain))
+        layout = _Layout(tuple(frame.columns), tuple(plain), tuple(column.name for column in others))
         self._pieces[part].append(_Piece(self._layouts.setdefault(layout, layout), len(frame), start, self.bytes))
 
     def _write(self, data: memoryview) -> None:
@@ -109,8 +110,8 @@ class SpillFile:
             if name in columns:
                 found[name] = pl.Series(name, np.frombuffer(os.pread(self._file.fileno(), size, start), kind))
             start += size
-        if len(found) < len(columns):
-            found |= pl.read_ipc(os.pread(self._file.fileno(), piece.stop - start, start)).to_dict()
+        if others := [index for index, name in enumerate(piece.layout.others) if name in columns]:
+            found |= pl.read_ipc(os.pread(self._file.fileno(), piece.stop - start, start), columns=others).to_dict()
         return pl.DataFrame([found[name] for name in columns])
 
     def read(self, part: int, columns: list[str] | None = None) -> pl.DataFrame:

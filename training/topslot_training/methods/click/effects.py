@@ -19,7 +19,7 @@ from topslot_training.model.bypass import Bypass
 from topslot_training.model.click import ClickNetwork
 from topslot_training.model.sides import sides_of
 from topslot_training.runtime.progress import bar, say
-from topslot_training.stats.effects.posterior import Posterior
+from topslot_training.stats.effects.posterior import Examples, Posterior
 from topslot_training.stats.effects.window import STEPS, RowEffects, Window
 from topslot_training.trainer.batches import EARLINESS, WIDE_CONTENT, WIDE_EFFECTS
 
@@ -70,9 +70,7 @@ def fit_effects(
     log, fields, posterior = data.log, data.encoding.fields, _starting_posterior(data)
     with bar("effects", log.rows) as progress:
         for parts in _windows(data, bypass):
-            rows = pl.concat([part.shard for part in parts], rechunk=True)
-            examination = inputs_of(rows)["position_ctr"] / bypass.table[0, 0]
-            window = Window(data.structure, posterior, examples_of(rows, clicks_of(rows, examination)), log.group)
+            window = Window(data.structure, posterior, _examples(parts, bypass), log.group)
             fitter, start = _Fitter(window, parts[0].start, parts[-1].stop, log.rows), 0
             for part in parts:
                 signalled = _with_signals(data, part, window.effects(start, start + len(part.shard)))
@@ -135,6 +133,11 @@ def _windows(data: Prepared, bypass: Bypass) -> Iterator[list[_Part]]:
     if log.rows * max(1, entries / _ENTRIES_A_ROW) <= log.sizes.window:
         return iter([list(parts)])
     return ([part] for part in log.group.ahead(parts))
+
+
+def _examples(parts: list[_Part], bypass: Bypass) -> Examples:
+    rows = pl.concat([part.shard for part in parts], rechunk=True)
+    return examples_of(rows, clicks_of(rows, inputs_of(rows)["position_ctr"] / bypass.table[0, 0]))
 
 
 def _with_signals(data: Prepared, part: _Part, found: RowEffects) -> pl.DataFrame:
