@@ -12,6 +12,7 @@ import pytest
 from making import SHUFFLED_COLUMNS, serving, shuffled_log
 from topslot.cli import main
 from topslot.errors import LogError
+from topslot.features.array_files import GrowingArray, map_array
 from topslot.scorer import Scorer
 from topslot.versions.listing import listing
 from topslot.versions.store import ModelStore
@@ -129,27 +130,11 @@ def test_refresh_adds_and_replaces_rows_without_torch(copy, tmp_path):
     assert after.manifest.trained == before.manifest.created < after.manifest.created
 
 
-def test_a_table_with_times_is_refreshed_in_pieces(tmp_path, monkeypatch):
-    """Its 200 columns of noise also give the stored records a header that NumPy would refuse by default."""
-    monkeypatch.setattr("topslot_training.data.reading.base.BATCH_ROWS", 7)
-    monkeypatch.setattr("topslot.features.tables._ROWS_A_PIECE", 4)
-    noise = {f"noise{index}": pl.col("ad") % 2 for index in range(200)}
-    ads, file, models = ADS.with_columns(since=1_600_000_000, **noise), tmp_path / "ads.jsonl", tmp_path / "models"
-    ads.drop("look").write_ndjson(file)
-    config = {
-        "columns": SHUFFLED_COLUMNS,
-        "features": {"categorical": ["ad", *noise], "text": ["title"], "numeric": ["price"]},
-        "tables": {"ads": {"path": str(file), "key": "ad", "time": "since"}},
-        "training": {"epochs": 1},
-    }
-    before = Scorer(train(shuffled_log(pages=500, ads=30), config, models, method="pal").folder)
-    latest = ads[:20].with_columns(pl.col("ad", "since") + 20, title=pl.col("title") + " for all seasons")
-    outdated = latest.with_columns(pl.col("since") - 10, title=pl.lit("Size 1"))
-    pl.concat([latest, outdated]).sample(fraction=1, shuffle=True, seed=0).drop("look").write_ndjson(file)
-    assert refresh(models, {"ads": file}).tables == {"ads": {"added": 10, "replaced": 10, "rows": 40}}
-    whole = pl.concat([ads[:20], latest]).to_dict(as_series=False)
-    found = Scorer.load(models).score({"ad": whole["ad"]})["pctr"]
-    np.testing.assert_allclose(found, before.score(whole)["pctr"], atol=1e-6)
+def test_records_of_hundreds_of_fields_are_written_in_pieces(tmp_path):
+    records = np.arange(1200 * 500).view([(f"parsed{index}", np.int64) for index in range(500)])
+    with GrowingArray(tmp_path / "records.npy") as file:
+        assert [file.append(piece) for piece in np.split(records, [1, 99])] == [0, 1, 99]
+    np.testing.assert_array_equal(map_array(tmp_path / "records.npy"), records)
 
 
 def test_refresh_holds_back_a_spoiled_table_and_names_a_missing_column(copy, tmp_path, capsys):

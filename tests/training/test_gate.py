@@ -50,6 +50,13 @@ def test_without_times_a_sound_retrain_passes_and_lost_clicks_do_not(models):
     assert not train(LOG.with_columns(pl.col("click") * (pl.col("request") % 5 == 0)), config, models).promoted
 
 
+def test_a_version_that_would_refuse_the_current_callers_is_held_back(first, models):
+    config = config_of(SHUFFLED_COLUMNS, categorical=["ad", "device"], training={"epochs": 1})
+    trained = train(LOG.with_columns(device=pl.col("request") % 2), config, models)
+    assert (verdict(trained), ModelStore(models).current()) == ("cannot tell", first.manifest.version)
+    assert "refuses requests that leave out device" in trained.objection
+
+
 def test_a_worse_model_fails(first, models):
     blind = train(LOG.with_columns(x=pl.col("time") % 7), config_of(SHUFFLED_COLUMNS, categorical=["x"]), models)
     assert verdict(blind) == "fail" and "clearly worse" in blind.objection

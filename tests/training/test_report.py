@@ -103,7 +103,7 @@ def test_what_a_user_would_not_notice_is_listed_to_watch(tmp_path):
     assert "no position bias is removed" in first and "rows outside the events' span" in first
     refresh(tmp_path / "models", {"ads": newer})
     second = train(impressions, config, tmp_path / "models", clicks=clicks, conversions=orders)
-    assert "3 keys of the refreshed table `ads` are not in the config's files" in repr(second)
+    assert "3 refreshed rows of table `ads` are not in the config's files" in repr(second)
     scored = impressions.with_columns(price=0.1)
     assert "is one of this version's features" in repr(
         evaluate(scored, tmp_path / "models", clicks=clicks, baseline="price")

@@ -31,7 +31,8 @@ def train(
     models: Models,
     method: Annotated[str, Parameter(help=f"One of {METHODS}.")] = "adversarial",
     conversion_method: Annotated[
-        str | None, Parameter(help=f"One of {CONVERSION_METHODS}; by default the one that measures best.")
+        str | None,
+        Parameter(help=f"One of {CONVERSION_METHODS}. By default snips if the config gives propensities, else naive."),
     ] = None,
     seed: Seed = 0,
     device: Device = "cpu",

@@ -1,6 +1,6 @@
 """`topslot evaluate`: the quality of a version on a labelled log, by itself and beside other models."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import polars as pl
 
 from topslot.errors import LogError
 from topslot.scorer import Scorer
+from topslot.versions.store import ModelStore
 from topslot_training.analysis.evaluation.assessment import assess
 from topslot_training.analysis.evaluation.baseline import BASELINE, LEVELLED, PositionLevels, baseline_column
 from topslot_training.analysis.evaluation.off_policy import evaluate_policy
@@ -15,17 +16,19 @@ from topslot_training.analysis.evaluation.outcomes import OutcomeEvaluation
 from topslot_training.analysis.evaluation.pages import bid_column
 from topslot_training.analysis.evaluation.slice_columns import slice_column
 from topslot_training.analysis.evaluation.slicing import new_ads, slicer_of
-from topslot_training.config import Config, ConfigSource, load_config
+from topslot_training.config import Config, ConfigSource, Table, load_config
 from topslot_training.data.joins.opening import open_logs
 from topslot_training.data.loading import read_log
 from topslot_training.data.log import Log
 from topslot_training.data.other_version import AGAINST, OtherVersion
 from topslot_training.data.parsed import feature_column
-from topslot_training.data.reading.files import LogFile, Sources
+from topslot_training.data.reading.files import LogFile, Sources, find_sources
 from topslot_training.data.scoring import config_of, score_rows
+from topslot_training.data.table_stamps import StampedTable
 from topslot_training.methods.conversion.clicks import late_conversions
 from topslot_training.report.evaluation import evaluation
 from topslot_training.report.printing import printed_by
+from topslot_training.runtime.progress import say
 from topslot_training.runtime.threads import in_parallel
 
 _OF_CONVERSIONS = ("conversion_time", "value")
@@ -77,11 +80,13 @@ def evaluate(
         sliced = [slice_column(name, files[0], scorer, opened) for name in names]
         carried = [column.carried for column in sliced] + bid_column(bid, files, opened.columns)
         carried += other.columns(files) if other else []
+        stamped = StampedTable.all_of(scorer, ModelStore(models).folder(scorer.version))
         log = read_log(
             files,
-            opened,
+            opened.model_copy(update={"tables": _histories(opened, stamped)}),
             schema=manifest.encoder,
-            own_tables=False,
+            supplied=scorer.encoder.supplied,
+            amend={name: table.history_in for name, table in stamped.items()},
             top=1 if decisions else manifest.training["top_position"],
             carried=[*carried, baseline_column(baseline)] if baseline else carried,
         )
@@ -122,6 +127,19 @@ def _for_scoring(config: Config, files: list[LogFile], lenient: bool) -> Config:
     if "time" in absent:
         config = config.changed("conversion", window_hours=None)
     return config.changed("columns", **dict.fromkeys([*absent, "ad", "query", "segment"]))
+
+
+def _histories(config: Config, stamped: Collection[str]) -> dict[str, Table]:
+    """The tables with times. A version holds only their latest rows, which would be wrong for earlier impressions."""
+    found = {}
+    for name, table in config.tables.items():
+        if table.time and config.columns.time and name in stamped:
+            try:
+                find_sources(table.path)
+                found[name] = table
+            except LogError as error:
+                say(f"rows of any age get the latest values of table `{name}`; for their own, give --config: {error}")
+    return found
 
 
 class _ScoredRows:

@@ -12,6 +12,7 @@ import numpy as np
 
 from topslot.errors import ConfigError, LogError, VersionError
 from topslot.features.encoder import Encoder
+from topslot.features.frames import is_frame
 from topslot.features.parsed import Parsed
 from topslot.features.schema import Feature, TableSchema
 from topslot.features.tables import ABSENT, StoredTable, TableRows
@@ -19,10 +20,12 @@ from topslot.scorer import Scorer
 from topslot.types import Bools
 from topslot.versions.manifest import Probe, checksum, write_manifest
 from topslot.versions.store import ModelStore
+from topslot_training.config import FramePath
 from topslot_training.data.features import FeatureReader
 from topslot_training.data.reading.cells import Findings
-from topslot_training.data.reading.files import find_files
+from topslot_training.data.reading.files import Source, find_files
 from topslot_training.data.scoring import config_of
+from topslot_training.data.table_stamps import StampedTable, save_stamps
 from topslot_training.data.tables import Table, read_table
 from topslot_training.runtime.progress import say
 
@@ -50,29 +53,29 @@ class Refreshed:
 
 
 def refresh(
-    models: str | Path, tables: Mapping[str, str | Path], *, promote: bool = True, skip_bad_rows: bool = False
+    models: str | Path, tables: Mapping[str, Source], *, promote: bool = True, skip_bad_rows: bool = False
 ) -> Refreshed:
-    """`tables` gives a file for each table to update. Its rows replace those with the same key, and the others stay."""
+    """`tables` gives a file or a frame for each table to update. Its rows replace older ones with the same key."""
     store, scorer = ModelStore(models), Scorer.load(models)
     old = scorer.encoder
     names = [table.name for table in old.schema.tables]
     if strange := [name for name in tables if name not in names]:
         raise ConfigError(f"version {scorer.version} has no table `{strange[0]}`: it has {', '.join(names) or 'none'}")
-    newer = {
-        name: _read(scorer, old.schema.tables[names.index(name)], str(path), skip_bad_rows)
-        for name, path in tables.items()
-    }
-    stored, counts, reasons = dict(zip(names, old.tables, strict=True)), {}, list[str]()
+    parent, stored, counts, reasons = store.folder(scorer.version), list(old.tables), {}, list[str]()
     with store.draft() as (version, folder):
-        for name, table in newer.items():
-            before, keys = stored[name], table.latest_keys["key"].to_numpy()
-            reasons += _spoiled_features(old, before, table.latest(old.schema.features))
-            pieces = chain(before.without(keys), table.latest(old.schema.features))
-            stored[name] = old.store(folder, names.index(name), pieces)
-            added = (rows := len(stored[name].keys)) - len(before.keys)
+        for number, (name, before) in enumerate(StampedTable.all_of(scorer, parent).items()):
+            if name not in tables:
+                continue
+            table = _read(scorer, old.schema.tables[number], before, tables[name], skip_bad_rows)
+            keys = table.latest_keys["key"].to_numpy()
+            reasons += _spoiled_features(old, before.stored, table.latest(before.features))
+            stored[number] = old.store(
+                folder, number, chain(before.stored.without(keys), table.latest(before.features))
+            )
+            save_stamps(folder, number, before.refreshed_with(table))
+            added = (rows := len(stored[number].keys)) - len(before.stored.keys)
             counts[name] = {"added": added, "replaced": len(keys) - added, "rows": rows}
-        encoder = Encoder(old.schema, old.vocabulary, old.projections, list(stored.values()))
-        _write(folder, store.folder(scorer.version), scorer, encoder, reasons)
+        _write(folder, parent, scorer, Encoder(old.schema, old.vocabulary, old.projections, stored), reasons)
     if promote and not reasons:
         try:
             store.promote(version, replacing=scorer.version)
@@ -81,9 +84,10 @@ def refresh(
     return Refreshed(version, promote and not reasons, counts, reasons)
 
 
-def _read(scorer: Scorer, schema: TableSchema, path: str, skip_bad_rows: bool) -> Table:
+def _read(scorer: Scorer, schema: TableSchema, before: StampedTable, given: Source, skip_bad_rows: bool) -> Table:
     """As training read the table, though a file of the latest rows need not have its time column."""
     config = config_of(scorer).changed("reading", skip_bad_rows=skip_bad_rows)
+    path = FramePath.of(given) if is_frame(given) else str(given)
     source, files = config.tables[schema.name], find_files(path, config.reading)
     for file in files:
         if lacking := [name for name in [schema.key, *schema.columns] if name not in file.columns]:
@@ -93,9 +97,12 @@ def _read(scorer: Scorer, schema: TableSchema, path: str, skip_bad_rows: bool) -
     findings, respell = Findings(), [f.name for f in features if f.respell]
     source = source.model_copy(update={"path": path, "time": time})
     table = read_table(schema.name, source, features, config.reading, findings, FeatureReader(), respell)
+    newer = before.without_outdated(table)
+    if outdated := len(table.latest_keys) - len(newer.latest_keys):
+        findings.counts[f"keys of table `{schema.name}` are passed over, since the version has later rows"] = outdated
     for what, count in findings.counts.items():
         say(f"{count:,} {what}")
-    return table
+    return newer
 
 
 def _spoiled_features(encoder: Encoder, stored: StoredTable, newer: Iterable[TableRows]) -> Iterator[str]:
@@ -127,8 +134,9 @@ def _is_usable(feature: Feature, column: Parsed) -> Bools:
 def _write(folder: Path, parent: Path, scorer: Scorer, encoder: Encoder, reasons: list[str]) -> None:
     """The probe rows take features from the tables, so they are scored again. `reasons` speak against the tables."""
     manifest, columns = scorer.manifest, scorer.manifest.probe.columns
+    written = [file.name for file in folder.iterdir()]
     for file in parent.iterdir():
-        if file.is_file() and not (folder / file.name).exists():
+        if file.is_file() and file.name not in written:
             shutil.copyfile(file, folder / file.name)
     outputs = scorer.run(encoder.encode(columns), len(manifest.probe.outputs["pctr"]))
     training = manifest.training | {"refreshed_from": manifest.version, "trained": manifest.trained.isoformat()}
@@ -138,6 +146,6 @@ def _write(folder: Path, parent: Path, scorer: Scorer, encoder: Encoder, reasons
         "created": datetime.now(UTC),
         "training": training,
         "probe": Probe(columns=columns, outputs={name: values.tolist() for name, values in outputs.items()}),
-        "checksums": {name: checksum(folder / name) for name in manifest.checksums},
+        "checksums": {name: checksum(folder / name) for name in sorted({*manifest.checksums, *written})},
     }
     write_manifest(folder, manifest.model_copy(update=changes))

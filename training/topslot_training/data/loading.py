@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -22,7 +22,7 @@ from topslot_training.data.rows import Carried, RowReader
 from topslot_training.data.sizes import Sizes
 from topslot_training.data.spill import SpillFile
 from topslot_training.data.stored_rows import StoredRows
-from topslot_training.data.tables import read_table
+from topslot_training.data.tables import Table, read_table
 from topslot_training.runtime.process_group import ALONE, ProcessGroup
 from topslot_training.runtime.progress import bar, say
 from topslot_training.runtime.threads import ahead
@@ -51,7 +51,8 @@ def read_log(
     group: ProcessGroup = ALONE,
     *,
     schema: Schema | None = None,
-    own_tables: bool = True,
+    supplied: Collection[str] = (),
+    amend: Mapping[str, Callable[[Table], Table]] | None = None,
     top: int = 1,
     learned: Learned | None = None,
     carried: Sequence[Carried] = (),
@@ -59,13 +60,13 @@ def read_log(
 ) -> Log:
     """With a version's `schema`, features are read as that version read them; else as the config declares them.
 
-    Without `own_tables`, the config's tables are not read, and what the schema's supply is left missing for the
-    version to fill in. A `top` of 0 says that positions count from 0 even if these files have no such row.
+    `supplied` features may be left missing, for a version's tables to fill in. `amend` changes the table of each name
+    once it is read. A `top` of 0 says that positions count from 0 even if these files have no such row.
     """
     features = schema.features if schema else config.features.declared()
     respell = {f.name for f in features if f.respell}
     while True:
-        reader = _reader(config, features, respell, None if own_tables else schema, carried)
+        reader = _reader(config, features, respell, supplied, amend or {}, carried)
         spill, tally, resent = _spill(files, reader, group, learned)
         findings = _agreed(reader.findings, group)
         if not (mixed_spellings := (findings.respelled & findings.verbatim) - respell):
@@ -99,15 +100,16 @@ def _reader(
     config: Config,
     features: Sequence[Feature],
     respell: Collection[str],
-    stored: Schema | None,
+    supplied: Collection[str],
+    amend: Mapping[str, Callable[[Table], Table]],
     carried: Sequence[Carried],
 ) -> RowReader:
     findings, feature_reader = Findings(), FeatureReader()
-    tables = [
-        read_table(name, table, features, config.reading, findings, feature_reader, respell)
-        for name, table in ({} if stored else config.tables).items()
-    ]
-    supplied = {name for table in (stored.tables if stored else [t.schema for t in tables]) for name in table.features}
+    tables = []
+    for name, source in config.tables.items():
+        table = read_table(name, source, features, config.reading, findings, feature_reader, respell)
+        tables.append(amend[name](table) if name in amend else table)
+    supplied = {*supplied, *(name for table in tables for name in table.schema.features)}
     return RowReader(
         config.columns, features, config.reading, respell, supplied, tables, carried, findings, feature_reader
     )

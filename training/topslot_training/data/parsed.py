@@ -50,5 +50,14 @@ def to_parsed(feature: Feature, column: pl.Series) -> Parsed:
     return Parsed(vectors)
 
 
+def from_parsed(parsed: Parsed) -> pl.Series:
+    values = pl.Series(np.ascontiguousarray(parsed.values))
+    if parsed.sizes is not None:
+        return as_lists(values, parsed.sizes)
+    if parsed.values.ndim == 1:
+        return values.fill_nan(None) if values.dtype.is_float() else values
+    return pl.select(pl.when(pl.Series(~parsed.missing())).then(values.arr.to_list())).to_series()
+
+
 def parsed_features(features: Iterable[Feature], rows: pl.DataFrame) -> dict[str, Parsed]:
     return {f.name: to_parsed(f, rows[feature_column(f.name)]) for f in features}

@@ -1,8 +1,10 @@
 """Tables of ads or queries: read, joined to a log's rows by key, and stored in a version."""
 
+import time
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ from topslot_training.data.reading.names import plain_name
 from topslot_training.data.spill import SpillFile
 
 _ADVERTISER = Feature(name=ADVERTISER, kind="categorical")
+_SECONDS_A_DAY = 86400
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,34 @@ class Table:
 
     schema: TableSchema
     batches: SpillFile
+    """As read from its files."""
     keys: pl.DataFrame
-    """The `key` and maybe the `time` of each row, with its `index` in the batches. The oldest are first."""
+    """The `key` and maybe the `time` of each row in use, oldest first, with its `index` among all rows."""
+    added: pl.DataFrame | None = None
+    """Rows that are not from the files. They are numbered after those."""
+
+    @property
+    def read_rows(self) -> int:
+        return sum(self.batches.sizes.values())
+
+    @cached_property
+    def digest(self) -> int:
+        """Of the files' rows, in any order. Another release of polars may take them for changed."""
+        return sum(int(batch.hash_rows().to_numpy().sum()) for batch in self.batches) % 2**63
+
+    def with_rows(self, rows: pl.DataFrame) -> "Table":
+        """With more rows, each in place of any that has its key and time."""
+        order = _order("time" in self.keys)
+        keys = pl.concat([self.keys, rows.select(order).with_row_index(offset=self.read_rows)])
+        return replace(self, keys=keys.unique(order, keep="last").sort(order), added=rows)
+
+    def _frames(self) -> Iterator[pl.DataFrame]:
+        for rows in chain(self.batches, [] if self.added is None else [self.added]):
+            yield rows.select(pl.selectors.by_name("key", *map(feature_column, self.schema.columns)))
 
     @cached_property
     def _rows(self) -> pl.DataFrame:
-        return pl.concat(self.batches, rechunk=True).drop("spelled")
+        return pl.concat(self._frames(), rechunk=True)
 
     @cached_property
     def latest_keys(self) -> pl.DataFrame:
@@ -56,21 +81,23 @@ class Table:
 
     def latest(self, features: Sequence[Feature]) -> Iterator[TableRows]:
         """The latest row of each key, in pieces. `features` are the model's, which know their vectors' widths."""
-        is_latest, start = np.zeros(len(self.keys), bool), 0
-        is_latest[self.latest_keys["index"]] = True
-        for batch in self.batches:
-            if len(rows := batch.filter(is_latest[start : (start := start + len(batch))])):
-                columns = {f.name: to_parsed(f, rows[feature_column(f.name)]) for f in self._stored(features)}
+        indexes, start = np.sort(self.latest_keys["index"].to_numpy()), 0
+        for batch in self._frames():
+            first, last = indexes.searchsorted([start, start + len(batch)])
+            rows, start = batch[indexes[first:last] - start], start + len(batch)
+            if len(rows):
+                columns = {f.name: to_parsed(f, rows[feature_column(f.name)]) for f in self.columns(features)}
                 yield TableRows(rows["key"].to_numpy(), columns)
 
     def to_store(self, features: Sequence[Feature]) -> Iterator[TableRows]:
         """The same, after the row for absent keys."""
         yield TableRows(
-            np.zeros(1, np.uint64), {f.name: to_parsed(f, all_missing(f, 1)) for f in self._stored(features)}
+            np.zeros(1, np.uint64), {f.name: to_parsed(f, all_missing(f, 1)) for f in self.columns(features)}
         )
         yield from self.latest(features)
 
-    def _stored(self, features: Sequence[Feature]) -> list[Feature]:
+    def columns(self, features: Sequence[Feature]) -> list[Feature]:
+        """Those of the model's `features` that it has, and the advertiser if it keeps one besides."""
         by_name = {f.name: f for f in [_ADVERTISER, *features]}
         return [by_name[name] for name in self.schema.columns]
 
@@ -110,19 +137,27 @@ def read_table(
             rows |= feature_reader.read_all(reader, kept, names, len(batch))
             batches.append(len(batches.sizes), reader.settle(pl.DataFrame(rows), numbers, reading.skip_bad_rows))
     schema = TableSchema(name=name, key=source.key, features=[f.name for f in supplied], extras=[ADVERTISER] * is_extra)
-    return Table(schema, batches, _keys(name, source, batches))
+    keys = _keys(name, source, batches)
+    if source.time and (early := int((keys["time"] > time.time() + _SECONDS_A_DAY).sum())):
+        findings.counts[
+            f"rows of table `{name}` are dated in the future, though each key's last is served at once"
+        ] += early
+    return Table(schema, batches, keys)
+
+
+def _order(timed: bool) -> list[str]:
+    return ["time", "key"] if timed else ["key"]
 
 
 def _keys(name: str, source: config.Table, batches: SpillFile) -> pl.DataFrame:
     if not sum(batches.sizes.values()):
         raise LogError(f"table `{name}` has no rows in {source.path}")
-    order = ["time", "key"] if source.time else ["key"]
+    order = _order(bool(source.time))
     keys = pl.concat(batches.read(index, order) for index in batches.sizes).with_row_index().sort(order)
     if len(repeats := keys.filter(pl.all_horizontal(pl.col(order) == pl.col(order).shift()))):
         spelled = next(found for rows in batches for found in rows.filter(key=repeats["key"][0])["spelled"])
-        advice = (
-            " at one time" if source.time else f"; if it changes over time, name its time column in tables.{name}.time"
-        )
+        advice = f"; if it changes over time, it needs a time column, which tables.{name}.time names"
+        advice = " at one time" if source.time else advice
         raise LogError(f"table `{name}` ({source.path}) has the key {spelled!r} more than once{advice}")
     return keys
 

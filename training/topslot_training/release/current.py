@@ -1,6 +1,7 @@
 """The current version, as far as a new one is checked against it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from topslot.errors import VersionError
 from topslot.scorer import Scorer
 from topslot.versions.manifest import Manifest
 from topslot.versions.store import ModelStore
+from topslot_training.data.table_stamps import StampedTable
 from topslot_training.methods.conversion.maturity import delay_of
 from topslot_training.methods.state import History
 from topslot_training.release.record import history_of
@@ -33,6 +35,10 @@ class Current:
     @property
     def manifest(self) -> Manifest:
         return self.scorer.manifest
+
+    @cached_property
+    def tables(self) -> dict[str, StampedTable]:
+        return StampedTable.all_of(self.scorer, self.folder)
 
     @property
     def outcome_parts(self) -> list[str]:

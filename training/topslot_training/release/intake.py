@@ -96,9 +96,9 @@ def _read(
 ) -> Log:
     files, config = opened.files, opened.config
     if current and warm_start:
-        return read_log(
-            files, config, group, schema=current.manifest.encoder, learned=learned_rows(current), sizes=sizes
-        )
+        amend = {name: table.with_refreshed_rows for name, table in current.tables.items()}
+        schema, learned = current.manifest.encoder, learned_rows(current)
+        return read_log(files, config, group, schema=schema, amend=amend, learned=learned, sizes=sizes)
     other = OtherVersion(current.scorer, config.features.declared()) if current and group.size == 1 else None
     carried = [*carried, *(other.columns(files, strict=False) if other else ())]
     return read_log(files, config, group, carried=carried, sizes=sizes)

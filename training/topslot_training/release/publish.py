@@ -6,6 +6,7 @@ from typing import Any
 
 from topslot.features.encoder import Encoder
 from topslot.versions.manifest import Manifest, Probe, checksum, write_manifest
+from topslot_training.data.table_stamps import save_stamps, stamps_of
 from topslot_training.methods.training import Model
 from topslot_training.release.export import export_graph, torch_outputs
 from topslot_training.release.record import TrainingRecord
@@ -23,10 +24,10 @@ def write_version(
     """The network is pruned on the way."""
     data, network = model.data, model.servable.cpu().eval()
     fitted, bypass = data.encoding.encoder, network.click.bypass
-    tables = [
-        fitted.store(folder, number, table.to_store(data.schema.features))
-        for number, table in enumerate(data.log.source.tables)
-    ]
+    tables = []
+    for number, table in enumerate(data.log.source.tables):
+        tables.append(fitted.store(folder, number, table.to_store(data.schema.features)))
+        save_stamps(folder, number, stamps_of(table))
     encoder = Encoder(fitted.schema, fitted.vocabulary, fitted.projections, tables)
     encoder.save(folder)
     save_state(folder, model.state)

@@ -36,6 +36,8 @@ class TrainingRecord(Record):
     top_position: int
     raw_ctrs: list[float]
     left_out: dict[str, int]
+    table_digests: dict[str, int] = {}
+    """They tell a later run whether a table's files have changed."""
     counters: list[str]
     matches: list[tuple[str, str]]
     pairs: list[tuple[str, ...]]
@@ -72,6 +74,7 @@ def record_of(model: Model, trainer: Trainer, config: Config, new: Log, parent: 
         top_position=new.top,
         raw_ctrs=new.raw_ctrs.tolist(),
         left_out=new.findings.counts,
+        table_digests={table.schema.name: table.digest for table in new.source.tables},
         counters=data.counters,
         matches=data.schema.matches,
         pairs=data.schema.pairs,

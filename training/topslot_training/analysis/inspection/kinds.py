@@ -12,7 +12,8 @@ from topslot_training.data.reading.names import WHEN, plain_name
 
 _PRICES = r"bid(ding)?|cpc|cost|spend|revenue|paid|pay(ing)?_?price"
 _AFTERWARDS = rf"(.*_)?({_PRICES}|propensity|pscore|dwell|pcvr|true)(_.*)?"
-_A_SCORE = r"(.*_)?(pctr|pred(icted)?_ctr|ctr_pred(iction)?|(model|ranker|prod)_score)(_.*)?"
+_MODELS = "model|rank(er|ing)?|prod(uction)?|legacy|old|current|baseline|ml|ctr"
+_A_SCORE = rf"(.*_)?(pctr|pred(icted)?_ctr|({_MODELS})_(score|pred(iction)?|prob(ability)?))(_.*)?|prediction"
 _THINGS = "user|advertiser|campaign|brand|site|app|city|country|ip|os|device"
 _ID = rf"(.*_)?(id|hash|code|key|zip|uuid|type|category)(_.*)?|{_THINGS}"
 _AMOUNT = r"(.*_)?(n|num|count|cnt|total|price|amount|budget|age|views|clicks|length|duration|days|seconds)(_.*)?"
@@ -50,6 +51,8 @@ def _note_doubts(guess: Guess, profile: Profile, kind: str, separator: str | Non
     name = profile.name
     if kind == "numeric" and profile.whole and not _named(_AMOUNT, profile):
         guess.integers.append(name)
+    if kind == "numeric" and _named("(.*_)?score(_.*)?", profile) and name not in guess.table_of:
+        guess.unsure[name] = "if it is the score of the model that you want to replace, take it out of the features"
     if kind == "text" and not _named(_WORDS, profile):
         guess.unsure[name] = "read as text, word by word; if each value is one name, list it as categorical"
     if kind != "list" and separator and kind != "vector":

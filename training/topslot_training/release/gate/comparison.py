@@ -64,7 +64,8 @@ def compare_levels(case: Case, rows: pl.DataFrame, mine: Manifest, theirs: Manif
     if lost := [name for name in theirs.outputs if name not in mine.outputs]:
         case.doubts.append(f"it has no `{lost[0]}`, which the current version serves and bids may need")
     if needed := mine.encoder.newly_required(theirs.encoder):
-        case.evidence.append(f"unlike the current version, it refuses requests that leave out {', '.join(needed)}")
+        said = f"unlike the current version, it refuses requests that leave out {', '.join(needed)}"
+        case.doubts.append(f"{said}, so promote it once the callers send that")
     rows = rows.filter(pl.col(AGAINST).is_not_nan(), pl.col("position_pctr").is_not_nan())
     if not len(rows):
         return

@@ -9,6 +9,7 @@ from topslot.features.schema import Feature
 from topslot_training.data.joins.facts import JoinFacts
 from topslot_training.data.log import Log
 from topslot_training.data.parsed import TYPES, feature_column
+from topslot_training.data.table_stamps import stamps_of
 from topslot_training.release.current import Current
 from topslot_training.stats.checks import MOST_EXAMPLES, Finding
 from topslot_training.stats.checks.conversions import check_arrivals, check_conversions
@@ -64,16 +65,17 @@ def check_join(join: JoinFacts | None, hourly: pl.DataFrame, current: Current | 
 
 
 def check_tables(log: Log, current: Current | None) -> list[Finding]:
-    """`refresh` may add keys that the config's files lack. Retired ads look alike, so this holds nothing back."""
-    if not (current and "refreshed_from" in current.manifest.training):
-        return []
-    encoder, findings = current.scorer.encoder, []
-    stored = {schema.name: table for schema, table in zip(encoder.schema.tables, encoder.tables, strict=True)}
+    """Refreshed rows that this version lacks. Retired ads look alike, so they hold nothing back."""
+    findings = []
     for table in log.source.tables:
-        had = stored[name].keys if (name := table.schema.name) in stored else ()
-        if lost := len(np.setdiff1d(had, table.keys["key"].to_numpy())):
-            what = f"keys of the refreshed table `{name}` are not in the config's files, so this version lacks them"
-            findings.append(Finding(what=what, count=lost, examples=[]))
+        if current and (before := current.tables.get(name := table.schema.name)):
+            absent = before.stamps.filter("refreshed").join(table.keys, on="key", how="anti")
+            lost = pl.concat([absent, before.ahead_of(table)]).join(
+                stamps_of(table).filter("refreshed"), on="key", how="anti"
+            )
+            if len(lost):
+                what = f"refreshed rows of table `{name}` are not in the config's files, so this version lacks them"
+                findings.append(Finding(what=what, count=lost["key"].n_unique(), examples=[]))
     return findings
 
 
