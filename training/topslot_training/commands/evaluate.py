@@ -1,6 +1,6 @@
 """`topslot evaluate`: the quality of a version on a labelled log, by itself and beside other models."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -129,11 +129,11 @@ def _for_scoring(config: Config, files: list[LogFile], lenient: bool) -> Config:
     return config.changed("columns", **dict.fromkeys([*absent, "ad", "query", "segment"]))
 
 
-def _histories(config: Config, stamped: Collection[str]) -> dict[str, Table]:
+def _histories(config: Config, stamped: Mapping[str, StampedTable]) -> dict[str, Table]:
     """The tables with times. A version holds only their latest rows, which would be wrong for earlier impressions."""
     found = {}
     for name, table in config.tables.items():
-        if table.time and config.columns.time and name in stamped:
+        if table.time and config.columns.time and name in stamped and len(stamped[name].stamps):
             try:
                 find_sources(table.path)
                 found[name] = table
