@@ -1,6 +1,6 @@
 # The last stage is the serving image. `--target training` builds the one that has torch.
-# Any Debian-like base with Python 3.11 or newer and its venv module will do.
-ARG BASE=python:3.11-slim-bookworm
+# Any Debian-like base with Python 3.14 and its venv module will do.
+ARG BASE=python:3.14-slim-trixie
 
 FROM ${BASE} AS service-build
 ENV PIP_NO_CACHE_DIR=1

@@ -24,7 +24,7 @@ TOPSLOT = [sys.executable, "-m", "topslot"]
 
 PEERS = {
     "rivals": [
-        "torch==2.13.0",
+        "torch",
         "torch-rechub",
         "lightgbm",
         "catboost",
@@ -40,6 +40,7 @@ PEERS = {
     "bentoml": ["bentoml", "onnxruntime", "uvloop", "httptools"],
     "clax": ["clax-models", "jax==0.7.0"],
 }
+OLDER_PYTHON = {"mlserver": "python3.12"}  # its releases go no further
 os.environ |= {
     "ORT_DISABLE_TELEMETRY": "1",
     "BENTOML_DO_NOT_TRACK": "True",
@@ -72,7 +73,7 @@ def peer_bin(name):
     """The bin folder of a peer's own environment, which is made on first use."""
     folder = WORK / "environments" / name
     if not folder.exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([OLDER_PYTHON.get(name, sys.executable), "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin/pip", "install", "-q", *PEERS[name]], check=True)
     return folder / "bin"
 

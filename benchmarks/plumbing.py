@@ -114,7 +114,7 @@ def outsized():
     context, ads = next(workload.requests(1, lists=True))
 
     def post(body, header=b""):
-        return b"POST /score HTTP/1.1\r\n%bcontent-length: %d\r\n\r\n%b" % (header, len(body), body)
+        return b"POST /score HTTP/1.1\r\nhost: x\r\n%bcontent-length: %d\r\n\r\n%b" % (header, len(body), body)
 
     def with_tokens(count):
         body = as_columns(context, ads)
@@ -127,7 +127,7 @@ def outsized():
         "16 MB of candidates": post(b'{"candidates":[%b{"id":1}]}' % (b'{"id":1},' * 1_800_000)),
         "a gigabyte in gzip": post(gzip.compress(bytes(1 << 30), 1), b"content-encoding: gzip\r\n"),
         "a header of 43 MiB": post(b"{}", b"x: " + b"a" * (43 << 20) + b"\r\n"),
-        "a million pipelined requests": b"GET /healthz HTTP/1.1\r\n\r\n" * 1_000_000,
+        "a million pipelined requests": b"GET /healthz HTTP/1.1\r\nhost: x\r\n\r\n" * 1_000_000,
     }
     rows = []
     for name, request in cases.items():

@@ -1,5 +1,6 @@
 """Large inputs that are made on first use: a warehouse's three kinds of file, and a service's decision log."""
 
+from compression import zstd
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import polars as pl
 
 from harness import WORK
 from topslot.api.responses import Decided, Page
-from topslot.decisions.records import encode_decision, zstd
+from topslot.decisions.records import encode_decision
 from topslot.versions.split import Assignment, Split
 
 FILE_ROWS = 500_000

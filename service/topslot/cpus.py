@@ -7,7 +7,7 @@ from pathlib import Path
 
 def cpu_limit(cgroup: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """The least of the cores that the process may run on and the quotas of its control groups, at least 1."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     groups = [line.split(":", 2) for line in membership.read_text().splitlines()] if membership.exists() else []
     own = {controller: path for _, controllers, path in groups for controller in controllers.split(",")}
     version_2 = _quotas(cgroup, own.get("", "/"), ["cpu.max"])

@@ -6,7 +6,7 @@ import numpy as np
 
 from topslot.types import Floats, Record
 
-Source = Literal["randomized", "movement", "pooled", "features", "none"]
+type Source = Literal["randomized", "movement", "pooled", "features", "none"]
 
 
 class CurvePoint(Record):

@@ -26,7 +26,7 @@ class VersionError(TopslotError):
     """A model version is absent, damaged or unfit to serve."""
 
 
-def explain(error: "ValidationError") -> str:
+def explain(error: ValidationError) -> str:
     """Say where each of pydantic's complaints lies, without echoing the values, which may be secret."""
     complaints = []
     for found in error.errors():

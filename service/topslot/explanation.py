@@ -31,24 +31,24 @@ def column_of(feature: str) -> str:
     return f"contribution_{feature}"
 
 
-def evaluations(scorer: "Scorer") -> int:
+def evaluations(scorer: Scorer) -> int:
     """How many rows the model scores in order to explain one."""
     return 1 + len(_walks(len(scorer.manifest.encoder.features)).starts_from)
 
 
-def reference_columns(scorer: "Scorer") -> Columns:
+def reference_columns(scorer: Scorer) -> Columns:
     """The typical rows that scores are explained against. They open the version's probe."""
     return {name: values[:REFERENCES] for name, values in scorer.manifest.probe.columns.items()}
 
 
-def explain(scorer: "Scorer", columns: Columns, size: int) -> Arrays:
+def explain(scorer: Scorer, columns: Columns, size: int) -> Arrays:
     """The scores of `size` rows as `Scorer.arrange` gives them, then `base_logit` and each feature's contribution."""
     parsed = scorer.encoder.complete(columns)
     outputs = scorer.run(scorer.encoder.assemble(parsed) if size else {}, size)
     return outputs | explain_parsed(scorer, parsed, outputs["pctr"])
 
 
-def explain_parsed(scorer: "Scorer", parsed: Mapping[str, Parsed], pctr: Floats) -> Arrays:
+def explain_parsed(scorer: Scorer, parsed: Mapping[str, Parsed], pctr: Floats) -> Arrays:
     """`base_logit` and the contributions, for rows whose tables have been filled in and that were scored `pctr`."""
     encoder = scorer.encoder
     typical = encoder.complete(reference_columns(scorer))

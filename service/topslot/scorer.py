@@ -154,7 +154,7 @@ class Scorer:
             found = np.minimum(pctr * self._examination[segments, slots], 1)
         else:
             found = self.run(inputs, len(pctr), self._position_ctrs[slots])["pctr"]
-        return np.where(positions > len(self._position_ctrs), np.nan, found)
+        return np.asarray(np.where(positions > len(self._position_ctrs), np.nan, found))
 
     def _find_segments(self) -> tuple[int, Ints] | None:
         """The segment feature's column among the context ids, and the id of each segment."""

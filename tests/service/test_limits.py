@@ -47,14 +47,14 @@ def with_words(count, candidates=1):
 
 def test_a_head_has_a_limit(server):
     def head(size):
-        return b"GET /healthz HTTP/1.1\r\nconnection: close\r\nx: ".ljust(size - 4, b"a") + b"\r\n\r\n"
+        return b"GET /healthz HTTP/1.1\r\nhost: x\r\nconnection: close\r\nx: ".ljust(size - 4, b"a") + b"\r\n\r\n"
 
     assert exchange(server, head(MAX_HEAD_BYTES)).startswith(b"HTTP/1.1 200")
     assert exchange(server, head(MAX_HEAD_BYTES + 1)).startswith(b"HTTP/1.1 431")
 
 
 def test_pipelining_has_a_limit(server):
-    last = HEALTH.replace(b"host: x", b"connection: close")
+    last = HEALTH.replace(b"host: x", b"host: x\r\nconnection: close")
     assert exchange(server, HEALTH * (MAX_PIPELINED - 1) + last).count(b"200 OK") == MAX_PIPELINED
     assert exchange(server, HEALTH * 100_000) == b""
 

@@ -132,9 +132,9 @@ def test_clients_that_offer_http2_go_away_or_linger_after_a_refusal(models):
         offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
         assert server.post("/rank", json=server.example(), headers=offer).status_code == 200
         with socket.create_connection(("127.0.0.1", server.port), 10) as leaving:
-            leaving.sendall(b"POST /rank HTTP/1.1\r\ncontent-length: 9\r\n\r\n{")
+            leaving.sendall(b"POST /rank HTTP/1.1\r\nhost: x\r\ncontent-length: 9\r\n\r\n{")
         with socket.create_connection(("127.0.0.1", server.port), 10) as lingering:
-            lingering.sendall(b"PUT /rank HTTP/1.1\r\ncontent-length: 2\r\n\r\n")
+            lingering.sendall(b"PUT /rank HTTP/1.1\r\nhost: x\r\ncontent-length: 2\r\n\r\n")
             assert lingering.recv(100).startswith(b"HTTP/1.1 405")
             lingering.sendall(b"{}")
             assert lingering.makefile("rb").read().endswith(b'"use POST"}')  # it returns once the server hangs up

@@ -1,6 +1,7 @@
 """Decision logs and events: joining them, and what a version would have earned."""
 
 import json
+from compression import zstd
 
 import msgspec
 import polars as pl
@@ -10,7 +11,7 @@ from live_market import play
 from making import FIXTURES, market_config
 from topslot.api.engine import Engine
 from topslot.api.responses import response_of
-from topslot.decisions.records import encode_decision, zstd
+from topslot.decisions.records import encode_decision
 from topslot.errors import LogError
 from topslot.scorer import Scorer
 from topslot.server.decisions import DecisionLog

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -20,8 +19,8 @@ from topslot.settings import Settings
 from topslot.versions.store import ModelStore
 from topslot_training import evaluate, inspect, predict, train
 from topslot_training.config import load_config
-from topslot_training.data.sizes import Sizes
 from topslot_training.model.click import ClickNetwork
+from two_ranks import SIZES, weights_of_two_ranks
 
 CONFIG = config_of(SHUFFLED_COLUMNS, categorical=["ad"], training={"epochs": 1})
 TOML = (
@@ -180,20 +179,6 @@ def test_a_killed_run_resumes_to_the_same_model(saved, tmp_path):
     assert not list(tmp_path.glob("m/.checkpoint-*"))
 
 
-RANK_SCRIPT = """
-import hashlib, os, sys
-from topslot_training import train
-from topslot_training.commands import train as pipeline
-from topslot_training.data.sizes import Sizes
-fit = pipeline.train_model
-def fit_and_tell(*arguments):
-    found = fit(*arguments)
-    weights = b"".join(tensor.numpy().tobytes() for tensor in found.servable.state_dict().values())
-    os.write(1, f"weights {hashlib.sha256(weights).hexdigest()}\\n".encode())
-    return found
-pipeline.train_model = fit_and_tell
-train(*sys.argv[1:], sizes=Sizes(part=2000, window=5000, replay=3000))
-"""
 SPOILED_RANK_SCRIPT = """
 import dataclasses, importlib, sys
 from topslot.cli import main
@@ -216,22 +201,10 @@ def test_two_ranks_with_uneven_shards_end_alike(saved, tmp_path):
     clickless = (pl.col("click") == 0) & (pl.col("request") % 10 == 0)
     saved(frame.filter(~clickless), "a.parquet"), saved(frame.filter(clickless), "b.parquet")
     (tmp_path / "c.toml").write_text(TOML.replace("[features]", 'conversion="bought"\n[features]') + "epochs = 2")
-    (tmp_path / "rank.py").write_text(RANK_SCRIPT)
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
-    command = [*launch, tmp_path / "rank.py", tmp_path / "*.parquet", tmp_path / "c.toml", tmp_path / "m"]
-    first, second = re.findall(
-        r"weights (\w+)", subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=120).stdout
-    )
+    logs, config = tmp_path / "*.parquet", tmp_path / "c.toml"
+    first, second = weights_of_two_ranks(logs, config, tmp_path / "m")
     assert first == second and len(ModelStore(tmp_path / "m").versions()) == 1
-    train(command[-3], command[-2], tmp_path / "alone", sizes=Sizes(part=2000, window=5000, replay=3000))
+    train(logs, config, tmp_path / "alone", sizes=SIZES)
     together, alone = (Scorer.load(tmp_path / name).score(ADS)["pctr"] for name in ("m", "alone"))
     np.testing.assert_allclose(together, rate(np.arange(20)), atol=0.06)
     np.testing.assert_allclose(together, alone, atol=0.02)

@@ -4,13 +4,14 @@ import json
 import shutil
 import socket
 import subprocess
+from compression import zstd
 from contextlib import ExitStack, suppress
 
 import httpx
 import pytest
 
 from making import SHUFFLED_COLUMNS, config_of, eventually, read_log, shuffled_log
-from topslot.decisions.records import MARK, zstd
+from topslot.decisions.records import MARK
 from topslot.errors import LogError
 from topslot_training.data.joins.records import is_decision_log
 

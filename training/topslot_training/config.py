@@ -197,14 +197,14 @@ class Config(Section):
         """The column of what follows a click, if there is one."""
         return self.columns.conversion or self.columns.grade
 
-    def changed(self, section: str, **values: object) -> "Config":
+    def changed(self, section: str, **values: object) -> Config:
         """A copy with some keys of one section replaced."""
         fields = self.model_dump()
         fields[section] |= values
         return parse_config(fields, "the config")
 
 
-ConfigSource = str | Path | Mapping[str, Any] | Config
+type ConfigSource = str | Path | Mapping[str, Any] | Config
 """A TOML file, a dict of the same sections, or a config that has been read."""
 
 

@@ -129,7 +129,7 @@ def _without_nan(name: str, values: list[Any]) -> list[Any]:
     try:
         if not values or type(values[0]) is str or math.isfinite(sum(values)):
             return values
-    except (TypeError, OverflowError):
+    except TypeError, OverflowError:
         pass
     if math.inf in values or -math.inf in values:
         raise RequestError(f"input `{name}` holds an infinity: send NaN for a missing number")

@@ -27,10 +27,10 @@ class BidType(StrEnum):
     CPM = "cpm"
 
 
-Body = bytes | dict[str, Any]
+type Body = bytes | dict[str, Any]
 """A request as JSON, or as the same document in Python's own types."""
 
-Id = str | int
+type Id = str | int
 Money = Annotated[float, Meta(ge=0, le=1e300)]
 # Each optional key and its type. Null is the same as leaving it out, as Go and Java clients send it.
 BID_KEYS: dict[str, Any] = {"bid_type": BidType, "multiplier": Money, "reserve": Money, "advertiser": Id}

@@ -5,10 +5,11 @@ import io
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from compression import zstd
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import IO, Literal, NamedTuple, TypeVar
+from typing import IO, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,11 +18,9 @@ from topslot.api.bids import bids_of
 from topslot.api.requests import BidType, Id, Request, RequestReader
 from topslot.api.responses import Decided, Page, RankResponse, rank_response
 from topslot.auction import Reason
-from topslot.decisions.records import FORMAT, DecisionRecord, RecordOfFormat1, zstd
+from topslot.decisions.records import FORMAT, DecisionRecord, RecordOfFormat1
 from topslot.errors import LogError, RequestError
 from topslot.versions.split import Assignment
-
-Result = TypeVar("Result")
 
 _ZSTD, _GZIP = b"\x28\xb5\x2f\xfd", b"\x1f\x8b"
 _CANDIDATES = {endpoint: RequestReader(endpoint, [], sys.maxsize) for endpoint in ("score", "rank")}
@@ -58,7 +57,7 @@ class Listing(NamedTuple):
     winners: list[Id]
 
     @classmethod
-    def of(cls, decision: Decision) -> "Listing":
+    def of(cls, decision: Decision) -> Listing:
         winners = [winner.id for winner in decision.response.ranked]
         return cls(decision.time, decision.endpoint, decision.response.request_id, decision.ids, winners)
 
@@ -117,7 +116,7 @@ class DecisionReader:
     def listings(self) -> Iterator[Listing]:
         return self._each(_listing)
 
-    def _each(self, read: Callable[[bytes | str, str], Result]) -> Iterator[Result]:
+    def _each[Result](self, read: Callable[[bytes | str, str], Result]) -> Iterator[Result]:
         broken = None
         for number, line in enumerate(self._lines, 1):
             if line.isspace() or not line:

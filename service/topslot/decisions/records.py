@@ -4,7 +4,6 @@ Format 2 keeps the request as it came, and the answer as columns that name candi
 the answer as it was sent, and was not compressed.
 """
 
-import sys
 import time
 
 import msgspec
@@ -16,13 +15,6 @@ from topslot.api.requests import Body, Id
 from topslot.api.responses import Decided, Page, RankResponse
 from topslot.auction import Reason
 from topslot.versions.split import Assignment
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-__all__ = ["FORMAT", "MARK", "DecisionRecord", "RecordOfFormat1", "encode_decision", "zstd"]
 
 FORMAT = 2
 MARK = b'{"topslot_decision":'

@@ -31,7 +31,7 @@ from topslot.types import Arrays, Bools, Ints
 VOCABULARY = "vocabulary.npy"
 _MOST_LOOKUPS = 64  # one for each way in which callers mix their own features with the tables'
 
-Columns = Mapping[str, Any]
+type Columns = Mapping[str, Any]
 """A sequence of raw values for each feature."""
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from topslot.types import Bools, Floats, Ints, Keys
 
-Form = Literal["id", "bag", "number", "vector"]
+type Form = Literal["id", "bag", "number", "vector"]
 """The shapes of value that a model can use. Every kind of feature is parsed into one of them."""
 
 _DROPPED_BITS = 42  # of a float's 52, which keeps whole numbers up to 2,048 apart. It is part of the format.
@@ -52,14 +52,14 @@ class Parsed(NamedTuple):
             ids = bins.searchsorted(self.values).astype(np.uint64)
         return np.where(np.isnan(self.values), np.uint64(0), ids + 1)
 
-    def take(self, rows: Ints, ends: Ints | None = None) -> "Parsed":
+    def take(self, rows: Ints, ends: Ints | None = None) -> Parsed:
         """These rows, in this order. `ends` is the running sum of `sizes`, for a caller that keeps it."""
         if self.sizes is None:
             return Parsed(self.values.take(rows, axis=0))
         sizes, ends = self.sizes.take(rows), self.sizes.cumsum() if ends is None else ends
         return Parsed(self.values.take(token_places(ends.take(rows), sizes)), sizes)
 
-    def filled_from(self, other: "Parsed") -> "Parsed":
+    def filled_from(self, other: Parsed) -> Parsed:
         """With `other`'s value in each row where this one's is missing."""
         return concatenate([self, other]).take(np.arange(self.rows) + self.rows * self.missing())
 

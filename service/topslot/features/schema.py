@@ -114,7 +114,7 @@ class Schema(Record):
     def feature(self, name: str) -> Feature:
         return next(f for f in self.features if f.name == name)
 
-    def newly_required(self, earlier: "Schema") -> list[str]:
+    def newly_required(self, earlier: Schema) -> list[str]:
         """The features that a request must send, and that one for the `earlier` schema need not."""
         required = {f.name for f in earlier.features if not f.optional}
         return [f.name for f in self.features if not (f.optional or f.name in required)]

@@ -24,7 +24,7 @@ ABSENT = 0
 ADVERTISER = "advertiser"
 """The auction reads this column, so a table keeps it even where it is no feature."""
 
-Precompute = Callable[[str, NDArray[Any]], NDArray[Any] | None]
+type Precompute = Callable[[str, NDArray[Any]], NDArray[Any] | None]
 """From a feature's name and parsed values to what the encoder makes of each, or None if that is not worth storing."""
 
 _ROWS_A_PIECE = 1 << 16  # of a stored table that is gone through. More take more memory, and save no time.

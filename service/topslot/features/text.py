@@ -33,7 +33,7 @@ def text_of(value: object) -> str:
             return ""
         if isinstance(value, bool | np.bool_):
             return "true" if value else "false"
-        if isinstance(value, float | np.floating) and abs(float(value)) < 2**64 and value.is_integer():
+        if isinstance(value, float | np.floating) and abs(float(value)) < 2**64 and float(value).is_integer():
             return str(int(value))
     return str(value).replace(SEPARATOR, ESCAPED_SEPARATOR)
 

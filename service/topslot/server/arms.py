@@ -55,7 +55,7 @@ def _of_request(head: Any) -> str:
     return f"\0{request_id}" if (request_id := text_of(head.request_id)) else ""  # no value holds a NUL
 
 
-def _decode(decoder: "msgspec.json.Decoder[Any]", body: Body) -> Any:
+def _decode(decoder: msgspec.json.Decoder[Any], body: Body) -> Any:
     return decoder.decode(body) if isinstance(body, bytes) else msgspec.convert(body, decoder.type)
 
 

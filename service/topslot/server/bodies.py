@@ -7,7 +7,7 @@ from starlette.types import Receive
 
 from topslot.server.refusals import Overloaded, Refusal
 
-Headers = dict[bytes, bytes]
+type Headers = dict[bytes, bytes]
 
 BUFFERED_BODIES = 8  # how many of the largest bodies a worker holds while they arrive
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32

@@ -73,7 +73,7 @@ class Connection(HttpToolsProtocol):
         delay = min(left, self._read_seconds, self._idle_seconds)
         self._timer = asyncio.get_running_loop().call_later(delay, self._watch_the_time)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]  # asyncio gives bytes
         if not self._in_request and data.find(b"h2c", 0, data.find(b"\r\n\r\n")) > 0:
             data = _OFFER_OF_HTTP2.sub(b"", data, 1)  # Java's client makes it, and httptools then drops the body
         while data and not self._writer.is_closing():

@@ -8,11 +8,11 @@ import logging
 import os
 import time
 from collections import deque
+from compression import zstd
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from topslot.decisions.records import zstd
 from topslot.server.logs import log
 from topslot.server.metrics import Metrics
 

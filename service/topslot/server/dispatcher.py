@@ -6,7 +6,7 @@ So every transport has the same limits, split, batching, metrics, shadow and dec
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from topslot.server.shadow import Shadow
 from topslot.server.watcher import ModelWatcher
 from topslot.settings import Settings
 
-Answer = TypeVar("Answer")
-
 
 class Dispatcher:
     """A worker's models, and all that happens to a request between its body and its answer."""
@@ -43,7 +41,7 @@ class Dispatcher:
             metrics.histograms[series]  # Prometheus sees no increase in a series' first sample
         self._batcher, self._sampler = Batcher(), Sampler(metrics)
 
-    async def decide(
+    async def decide[Answer](
         self, endpoint: str, body: Body, size: int, answer_of: Callable[[Decided], Answer], chosen: Engine | None = None
     ) -> Answer:
         """Score a body of `size` bytes, and rank it if asked to. A `chosen` version bypasses the split.

@@ -56,7 +56,7 @@ HISTOGRAMS: dict[str, tuple[str, list[str], list[float]]] = {
 }
 MEANS = {"feature_shift": ("A number's recent mean, in standard deviations from its mean in training", ["feature"])}
 
-Series = tuple[str, ...]
+type Series = tuple[str, ...]
 """A metric's name, then its labels' values."""
 
 

@@ -19,7 +19,7 @@ MANIFEST = "manifest.json"
 GRAPH = "model.onnx"
 WEIGHTS = "model.onnx.data"
 
-Output = Literal["pctr", "pcvr", "expected_grade", "expected_value"]
+type Output = Literal["pctr", "pcvr", "expected_grade", "expected_value"]
 
 
 class Probe(Record):

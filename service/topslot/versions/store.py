@@ -49,7 +49,7 @@ class ModelStore:
         """The current version, then those that were current before it."""
         try:
             return (self.root / POINTER).read_text(errors="replace").split()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
 
     def current(self) -> str | None:
@@ -123,7 +123,7 @@ class ModelStore:
         """The split in force. One that was set under another current version has ended."""
         try:
             split = msgspec.json.decode((self.root / SPLIT).read_bytes(), type=Split)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         except msgspec.MsgspecError as error:
             raise VersionError(f"{self.root / SPLIT} is damaged ({error}): run `topslot models split --stop`") from None

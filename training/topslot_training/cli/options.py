@@ -29,7 +29,7 @@ Bid = Annotated[
     str | None, Parameter(metavar="COLUMN", help="The bids for a click, which value random pages; by default `bid`.")
 ]
 Seed = Annotated[int, Parameter(help="The same seed gives the same model.")]
-Device = Annotated[str, Parameter(metavar="DEVICE", help="cpu or cuda.")]
+Device = Annotated[str, Parameter(metavar="DEVICE", help="cpu, cuda, or a GPU by its number, as in cuda:1.")]
 SkipBadRows = Annotated[bool, Parameter(help="Count bad rows and go on, instead of stopping at the first.")]
 Report = Annotated[
     str | None, Parameter(metavar="FILE", help="Where to write the HTML page; by default a new file in this folder.")
@@ -37,7 +37,7 @@ Report = Annotated[
 ReportIfAsked = Annotated[str | None, Parameter(metavar="FILE", help="Also write the result as an HTML page.")]
 
 
-def read_config(path: str, skip_bad_rows: bool) -> "Config":
+def read_config(path: str, skip_bad_rows: bool) -> Config:
     from topslot_training.config import load_config
 
     config = load_config(path)

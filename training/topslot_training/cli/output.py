@@ -9,13 +9,13 @@ if TYPE_CHECKING:
     from topslot_training.report.content import Block, Report, Result
 
 
-def show(result: "Result", blocks: "list[Block]", as_json: bool) -> None:
+def show(result: Result, blocks: list[Block], as_json: bool) -> None:
     from topslot_training.report.content import as_text
 
     print(json.dumps(result, allow_nan=False) if as_json else as_text(blocks))
 
 
-def write_page(report: "Report", out: str | None, verb: str) -> None:
+def write_page(report: Report, out: str | None, verb: str) -> None:
     from topslot_training.report.pages import page
     from topslot_training.runtime.progress import say
 

@@ -22,10 +22,10 @@ from topslot_training.runtime.threads import in_parallel
 
 _NO_SLOT = np.iinfo(np.int16).max  # below every curve's last slot, so that `position_pctr` is empty
 
-Extra = Callable[[pl.DataFrame], Arrays]
+type Extra = Callable[[pl.DataFrame], Arrays]
 """More columns for rows that have been read as a log's are."""
 
-_Work = tuple[LogFile, pl.DataFrame, pl.Series]
+type _Work = tuple[LogFile, pl.DataFrame, pl.Series]
 _ROWS_WITH_EXTRA = 1024  # extra columns are slow to make: in small tasks, even a short file keeps every core busy
 
 

@@ -79,7 +79,7 @@ def train(
     config, store, chosen = load_config(config), ModelStore(models), [conversion_method] if conversion_method else []
     check_request(config, [method], chosen, seed)
     place = pick_device(device)
-    with join_process_group(device) as group, contained():
+    with join_process_group() as group, contained():
         if group.leads:
             _require_writable(store.root)
         current = open_current(store, required=warm_start) if group.leads or warm_start else None

@@ -49,7 +49,7 @@ class Encoding:
         rows = pl.DataFrame([self.keys, self.fields, self.counts, self.recent * fading], _TALLY, orient="col")
         return rows.filter(~pl.int_range(pl.len()).is_in(self.fallbacks))
 
-    def rows_of(self, earlier: "Encoding") -> Ints:
+    def rows_of(self, earlier: Encoding) -> Ints:
         """Where each row of an earlier vocabulary is in this one, or -1."""
         rows = self.encoder.vocabulary.lookup(earlier.keys, -1)
         rows[earlier.fallbacks] = self.fallbacks

@@ -80,13 +80,13 @@ class Log:
         drawn_rows = group.all_gather(pl.concat(sample)).sort("draw").head(sizes.sample).rechunk()
         return cls(source, stored, group, sizes, int(total["rows"].sum()), views, clicks, span, drawn_rows, missing)
 
-    def after(self, earlier: pl.DataFrame) -> "Log":
+    def after(self, earlier: pl.DataFrame) -> Log:
         """With some older rows before its own, marked as `replayed`."""
         both = pl.concat([self.sample.clear(), earlier.with_columns(replayed=True)], how="diagonal_relaxed")
         stored = replace(self.stored, earlier=self.group.shard(both.select(self.sample.columns)))
         return Log.of(self.source, stored, self.group, self.sizes, self.rows + len(earlier))
 
-    def reweighted(self, reweigh: Callable[[pl.DataFrame], pl.DataFrame]) -> "Log":
+    def reweighted(self, reweigh: Callable[[pl.DataFrame], pl.DataFrame]) -> Log:
         """With `reweigh` applied to its rows whenever they are read, after any that it has already."""
         first = self.stored.reweigh or (lambda rows: rows)
         stored = replace(self.stored, reweigh=lambda rows: reweigh(first(rows)))

@@ -79,8 +79,11 @@ def _widened(scaling: Scaling, values: Floats) -> Scaling:
     values = values[np.isfinite(values)]
     reach = (scaling.mean + np.array([-NUMBER_LIMIT, NUMBER_LIMIT]) * scaling.deviation).clip(-300, 300)
     lowest, highest = scaling.centre + scaling.width * np.sinh(reach)
-    low, high = max(values.min(initial=scaling.low), lowest), min(values.max(initial=scaling.high), highest)
-    return scaling.model_copy(update={"low": float(min(low, scaling.low)), "high": float(max(high, scaling.high))})
+    low, high = (
+        np.maximum(values.min(initial=scaling.low), lowest),
+        np.minimum(values.max(initial=scaling.high), highest),
+    )
+    return scaling.model_copy(update={"low": min(float(low), scaling.low), "high": max(float(high), scaling.high)})
 
 
 def fit_projection(vectors: Floats) -> Projection:

@@ -20,6 +20,6 @@ class Sizes:
     replay: int = 100_000
     """The latest, which a version keeps so that a warm start can fit them together with the new ones."""
 
-    def for_rows_of(self, size: float) -> "Sizes":
+    def for_rows_of(self, size: float) -> Sizes:
         """For rows of this many bytes."""
         return Sizes(*(max(1, int(rows * min(1, _USUAL_ROW_BYTES / size))) for rows in astuple(self)))

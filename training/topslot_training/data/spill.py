@@ -94,7 +94,7 @@ class SpillFile:
             frame = frame[parts.astype(np.uint16 if len(counts) < 2**16 else np.int64).argsort(kind="stable")]
         starts = counts.cumsum() - counts
         for part in np.flatnonzero(counts).tolist():
-            self.append(part, frame.slice(starts[part], counts[part]))
+            self.append(part, frame.slice(int(starts[part]), int(counts[part])))
 
     def pieces(self, part: int, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         """A part as it was appended; an empty part gives one empty frame."""

@@ -47,7 +47,7 @@ class Table:
         """Of the files' rows, in any order. Another release of polars may take them for changed."""
         return sum(int(batch.hash_rows().to_numpy().sum()) for batch in self.batches) % 2**63
 
-    def with_rows(self, rows: pl.DataFrame) -> "Table":
+    def with_rows(self, rows: pl.DataFrame) -> Table:
         """With more rows, each in place of any that has its key and time."""
         order = _order("time" in self.keys)
         keys = pl.concat([self.keys, rows.select(order).with_row_index(offset=self.read_rows)])

@@ -21,7 +21,7 @@ class History:
     clicks: float = 0.0
     span: tuple[float, float] | None = None
 
-    def __add__(self, later: "History") -> "History":
+    def __add__(self, later: History) -> History:
         span = (self.span[0], later.span[1]) if self.span and later.span else later.span
         return History(self.rows + later.rows, self.views + later.views, self.clicks + later.clicks, span)
 
@@ -45,7 +45,7 @@ class OutcomePrior:
     certainty: Floats
     variances: dict[str, float]
 
-    def moved(self, new_rows: Ints, vocabulary_rows: int) -> "OutcomePrior":
+    def moved(self, new_rows: Ints, vocabulary_rows: int) -> OutcomePrior:
         mean, certainty = (moved_rows(values, new_rows, vocabulary_rows) for values in (self.mean, self.certainty))
         return OutcomePrior(mean, certainty, self.variances)
 

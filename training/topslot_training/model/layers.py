@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import torch
 from torch import Tensor, nn
 
-Inputs = dict[str, Tensor]
+type Inputs = dict[str, Tensor]
 """The encoder's arrays, by the names that the graph gives them."""
 
 LOGIT_LIMIT = 15.0

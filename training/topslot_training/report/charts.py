@@ -32,7 +32,7 @@ class Axis(NamedTuple):
     end: float
 
     @classmethod
-    def spanning(cls, values: Sequence[float], start: float, end: float, whole: bool = False) -> "Axis":
+    def spanning(cls, values: Sequence[float], start: float, end: float, whole: bool = False) -> Axis:
         """Ticks are 1, 2 or 5 times a power of ten apart. An axis of `whole` numbers ends where its values do."""
         low, high = min(values), max(values)
         rough = (high - low or abs(high) or 1) / _TICKS

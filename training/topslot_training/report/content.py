@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from topslot_training.report.charts import Bars, Chart
 
 Result = dict[str, Any]
-Tone = Literal["good", "bad", "open"]
+type Tone = Literal["good", "bad", "open"]
 
 
 class Table(NamedTuple):
@@ -27,7 +27,7 @@ class Points(NamedTuple):
     lines: list[str]
 
 
-Block = str | Table | Points | Chart | Bars
+type Block = str | Table | Points | Chart | Bars
 
 
 class Figure(NamedTuple):

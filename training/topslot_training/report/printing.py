@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec
 
 from topslot_training.report.content import Block, Report, Result, as_text
 
-Arguments = ParamSpec("Arguments")
-Describe = Callable[[Result], Report | list[Block]]
+type Describe = Callable[[Result], Report | list[Block]]
 
 
 class Printed(Result):
@@ -22,7 +20,7 @@ class Printed(Result):
         return as_text(found.blocks() if isinstance(found, Report) else found)
 
 
-def printed_by(describe: Describe) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+def printed_by[**Arguments](describe: Describe) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Makes a command's result `Printed`."""
 
     def decorate(command: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

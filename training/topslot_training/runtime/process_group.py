@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -14,9 +14,6 @@ from pydantic import TypeAdapter
 
 from topslot.errors import TopslotError
 from topslot_training.runtime.threads import ahead
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _DONE = b"\0"
 
@@ -66,7 +63,7 @@ class ProcessGroup:
                 torch.distributed.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), rank)
         return messages
 
-    def from_leader(self, work: Callable[[], Result], kind: type[Result]) -> Result:
+    def from_leader[Result](self, work: Callable[[], Result], kind: type[Result]) -> Result:
         """The leader alone does the work. The others get its result as JSON, or fail if it does."""
         if not self.leads:
             if not (message := self.all_gather_bytes(b"")[0]).startswith(_DONE):
@@ -81,7 +78,7 @@ class ProcessGroup:
             self.all_gather_bytes(_DONE + TypeAdapter(kind).dump_json(result, by_alias=True))
         return result
 
-    def ahead(self, items: Iterable[Item]) -> Iterator[Item]:
+    def ahead[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         """As `threads.ahead`, for items that take an exchange to make. Ranks must keep those in one order."""
         return ahead(items) if self.size == 1 else iter(items)
 
@@ -105,14 +102,14 @@ ALONE = ProcessGroup()
 
 
 @contextmanager
-def join_process_group(device: str) -> Iterator[ProcessGroup]:
+def join_process_group() -> Iterator[ProcessGroup]:
     """Join the other ranks if torchrun started this process."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield ALONE
         return
     import torch
 
-    torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo")
+    torch.distributed.init_process_group("gloo")  # for GPUs too, since ranks exchange weights only once in a part
     try:
         yield ProcessGroup(torch.distributed.get_rank(), torch.distributed.get_world_size())
     finally:

@@ -7,19 +7,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
 from itertools import count
-from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from topslot.cpus import cpu_limit
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 _cores_are_busy = ContextVar("cores_are_busy", default=False)
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_parallel[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, on every core, reading only a little ahead. The work starts no more threads, as no core is idle."""
     cores = own_cores()
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores, initializer=lambda: _cores_are_busy.set(True)) as pool:
@@ -32,7 +28,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
             yield pending.popleft().result()
 
 
-def ahead(items: Iterable[Item]) -> Iterator[Item]:
+def ahead[Item](items: Iterable[Item]) -> Iterator[Item]:
     """The same items, each made while the caller works on the one before. None must not be among them."""
     source = iter(items)
     with ThreadPoolExecutor(1) as pool:
@@ -47,7 +43,7 @@ def threads_for(work: int, work_a_thread: int) -> int:
     return 1 if _cores_are_busy.get() else max(1, min(own_cores(), work // work_a_thread))
 
 
-def on_cores(work: Callable[[Item], Result], items: Sequence[Item], cores: int) -> list[Result]:
+def on_cores[Item, Result](work: Callable[[Item], Result], items: Sequence[Item], cores: int) -> list[Result]:
     """Like `map`, with threads that are kept between calls, for work of a millisecond or so. Calls cannot be nested."""
     turns, results = count(), {}
 

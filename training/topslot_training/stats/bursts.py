@@ -45,7 +45,7 @@ class AdCounts:
         span: tuple[float, float],
         examination: Floats,
         group: ProcessGroup,
-    ) -> "AdCounts":
+    ) -> AdCounts:
         """The batches have `ad` and `time`, and `earlier` is as `kept` gave it. `examination` [slot] may be rough."""
         length = max(1.0, min(_PERIOD_SECONDS, (span[1] - span[0]) / _FEWEST_PERIODS))
         period, parts = _period(length), []

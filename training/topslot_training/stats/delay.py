@@ -32,7 +32,7 @@ _LEAST_FALL = 8.0  # in nats. A fall towards the log's end that is less clear th
 _OLDEST_MATURITY = 0.8  # a rate that never levels off may be a real decline, so no more is read into it than this
 
 
-Family = Literal["log-normal", "weibull"]
+type Family = Literal["log-normal", "weibull"]
 
 
 def _log_density(family: Family, z: Floats) -> tuple[Floats, Floats]:

@@ -5,18 +5,16 @@ NumPy arrays, torch tensors (with gradients), polars expressions or plain number
 seen and 0 elsewhere, and `propensity` is the probability of its being seen. An unobserved value must still be finite.
 """
 
-from typing import Any, TypeVar
-
-Values = TypeVar("Values", bound=Any)
+from typing import Any
 
 
-def ips(value: Values, observed: Values, propensity: Values) -> Values:
+def ips[Values: Any](value: Values, observed: Values, propensity: Values) -> Values:
     """Inverse propensity scoring (Horvitz and Thompson 1952): unbiased if the propensities are right."""
     terms: Values = observed * value / propensity
     return terms
 
 
-def doubly_robust(value: Values, imputed: Values, observed: Values, propensity: Values) -> Values:
+def doubly_robust[Values: Any](value: Values, imputed: Values, observed: Values, propensity: Values) -> Values:
     """A guess at every row's value, corrected by IPS (Dudík, Langford and Li 2011).
 
     It is unbiased if either the propensities or the `imputed` values are right.

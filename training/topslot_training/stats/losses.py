@@ -1,15 +1,13 @@
 """Log loss, for NumPy arrays and torch tensors alike."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Values = TypeVar("Values", bound=Any)
 
 _NEVER, _ALWAYS = 1e-9, 1 - 1e-6  # probabilities are kept inside these, so that float32 gives a finite loss
 
 
-def log_loss(label: Any, probability: Values) -> Values:
+def log_loss[Values: Any](label: Any, probability: Values) -> Values:
     """Each row's negative log-likelihood. A label is 0 or 1, or a share between them."""
     log = getattr(type(probability), "log", np.log)
     probability = probability.clip(_NEVER, _ALWAYS)

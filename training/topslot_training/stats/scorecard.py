@@ -14,7 +14,7 @@ from scipy.special import entr, logit
 from topslot.types import Floats, Ints
 from topslot_training.stats.losses import log_loss
 
-Interval = dict[str, float | None]
+type Interval = dict[str, float | None]
 """An estimate's `value`, and the `low` and `high` ends of its 95% interval. None is what cannot be computed."""
 
 GROUPS = 40  # more groups steady an interval's width, and every sum is kept once for each
@@ -75,7 +75,7 @@ class Scorecard:
         self._loss = np.zeros(GROUPS)
         self._positions: Floats = np.zeros((3, GROUPS, 0))  # the same, by position
 
-    def add(self, rows: pl.DataFrame, probability: Floats) -> "Scorecard":
+    def add(self, rows: pl.DataFrame, probability: Floats) -> Scorecard:
         """`probability` is that of a click at each row's logged position."""
         label, weight, group = rows["label"].to_numpy(), rows["weight"].to_numpy().astype(float), group_of(rows)
         low, high = _LOGIT_RANGE
@@ -102,7 +102,7 @@ class Scorecard:
                 "calibration": predicted.sum(1) / clicks.sum(1),
             }
 
-    def against(self, other: "Scorecard") -> dict[str, Interval]:
+    def against(self, other: Scorecard) -> dict[str, Interval]:
         """This one's measures less the other's."""
         mine, theirs = self.estimates(), other.estimates()
         with np.errstate(invalid="ignore"):
@@ -148,7 +148,7 @@ class Scorecards:
     def __init__(self) -> None:
         self.logged, self.randomized = Scorecard(), Scorecard()
 
-    def add(self, rows: pl.DataFrame, probability: Floats) -> "Scorecards":
+    def add(self, rows: pl.DataFrame, probability: Floats) -> Scorecards:
         self.logged.add(rows, probability)
         if (random := rows["randomized"]).any():
             self.randomized.add(rows.filter(random), probability[random.to_numpy()])

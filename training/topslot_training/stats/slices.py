@@ -39,7 +39,7 @@ class SliceSums:
         self.labels, self.rivals = list(labels), list(rivals)
         self._sums = np.zeros((5 + 3 * len(rivals), GROUPS, len(labels)))
 
-    def add(self, rows: pl.DataFrame, slices: Ints) -> "SliceSums":
+    def add(self, rows: pl.DataFrame, slices: Ints) -> SliceSums:
         """`slices` index the labels. The rows have `position_pctr`; a rival's probability may be NaN."""
         label, weight, mine = (rows[name].to_numpy().astype(float) for name in ("label", "weight", "position_pctr"))
         loss = log_loss(label, mine)
@@ -51,7 +51,7 @@ class SliceSums:
         self._sums += sum_by(group_of(rows), slices, len(self.labels), terms)
         return self
 
-    def slices(self) -> dict[str, "Slice"]:
+    def slices(self) -> dict[str, Slice]:
         """Those that have rows."""
         totals = leave_one_out(self._sums.transpose(1, 2, 0)).transpose(1, 2, 0)  # [slice, term, groups left out]
         return {
@@ -136,7 +136,7 @@ class Quantiles:
     edges: Floats
 
     @classmethod
-    def of(cls, sample: Floats) -> "Quantiles":
+    def of(cls, sample: Floats) -> Quantiles:
         known = sample[np.isfinite(sample)]
         edges = np.quantile(known if len(known) else [0.0], np.arange(1, _QUANTILES) / _QUANTILES, method="lower")
         return cls(np.unique(edges))

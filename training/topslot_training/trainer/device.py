@@ -1,6 +1,7 @@
 """Where training runs, and on how many threads."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,13 +14,15 @@ from topslot.errors import ConfigError
 def pick_device(name: str) -> torch.device:
     if name == "cpu":
         return torch.device(name)
-    if name.partition(":")[0] != "cuda":
-        raise ConfigError(f"there is no device `{name}`; choose cpu or cuda")
+    if not (named := re.fullmatch(r"cuda(?::([0-9]+))?", name)):
+        raise ConfigError(f"there is no device `{name}`; choose cpu, cuda, or a GPU by its number, as in cuda:1")
     if not torch.cuda.is_available():
         raise ConfigError("--device cuda needs a GPU and a CUDA build of torch, and this machine lacks one of them")
-    device = torch.device(name if ":" in name else f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
-    torch.cuda.set_device(device)
-    return device
+    number, count = int(named[1] or os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    if number >= count:
+        raise ConfigError(f"there is no GPU number {number}; this machine has {count}, counted from 0")
+    torch.cuda.set_device(number)
+    return torch.device("cuda", number)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from topslot_training.runtime.threads import ahead, on_cores, threads_for
 from topslot_training.trainer.batches import Batch, ShuffledRows, Shuffler, in_order
 from topslot_training.trainer.checkpoints import Checkpoints
 from topslot_training.trainer.merging import merged
-from topslot_training.trainer.stage import Plan, Progress, Result, Stage
+from topslot_training.trainer.stage import Plan, Progress, Stage
 
 _PATIENCE = 2  # epochs without a gain before a stage stops. More would find a late gain, which is rare.
 _TRIAL_EPOCHS, _TRIAL_ROWS = 2, 300_000  # whichever comes first
@@ -64,7 +64,7 @@ class Trainer:
         total = self.apply(losses, mine).astype(float) @ mine["weight"].to_numpy()
         return self.group.total(total) / float(rows["weight"].to_numpy().sum(dtype=float))
 
-    def follow(self, plan: Plan[Result]) -> Result:
+    def follow[Result](self, plan: Plan[Result]) -> Result:
         torch.manual_seed(self.seed)
         try:
             stage = next(plan)

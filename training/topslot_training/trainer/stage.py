@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from topslot_training.trainer.batches import ShuffledRows
 from topslot_training.trainer.step import Step
-
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -40,10 +37,10 @@ class Stage:
     least_gain: float = 0.0
     """The stage is undone unless the held-out loss falls by this share, and ends early if it shows no sign of that."""
 
-    def once(self) -> "Stage":
+    def once(self) -> Stage:
         """One more epoch of the same steps."""
         return Stage(self.name, self.steps, self.rows, 1)
 
 
-Plan = Generator[Stage, Progress, Result]
+type Plan[Result] = Generator[Stage, Progress, Result]
 """A method. Code after a `yield` runs once that stage has trained, and is told how it went."""

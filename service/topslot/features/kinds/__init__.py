@@ -18,9 +18,9 @@ class FeatureKind:
     """How the service reads one kind of feature."""
 
     form: Form
-    json_type: Callable[["Feature"], Any]
+    json_type: Callable[[Feature], Any]
     """The type of one value in a request, for msgspec."""
-    parse: Callable[[Sequence["Feature"], Sequence[Any]], list[Parsed]]
+    parse: Callable[[Sequence[Feature], Sequence[Any]], list[Parsed]]
     """Takes all of a model's features of this kind and a column for each, so that their fixed costs are shared."""
     tokens: Callable[[Any], int] | None = None
     """For a bag: about how many tokens a column holds, found without parsing it. A request may have only so many."""

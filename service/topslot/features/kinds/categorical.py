@@ -9,7 +9,7 @@ from topslot.features.schema import Feature
 from topslot.features.text import SEPARATOR, as_in_csv, join, polynomial_hashes
 from topslot.types import Keys
 
-Category = str | int | float | bool | None
+type Category = str | int | float | bool | None
 
 
 def _hashes(features: Sequence[Feature], columns: Sequence[Any]) -> Keys:

@@ -28,7 +28,7 @@ def _matrix(feature: Feature, column: Any) -> Parsed:
         if set(map(len, rows)) != {feature.width}:
             raise ValueError
         values = np.fromiter(chain.from_iterable(rows), np.float64, len(rows) * feature.width)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise RequestError(f"feature `{feature.name}` takes lists of {feature.width} numbers") from None
     return Parsed(values.clip(-LARGEST, LARGEST).astype(np.float32).reshape(len(rows), -1))
 

@@ -24,7 +24,7 @@ _EDGE = 1e-4  # the least probability of an event, which bounds the loss of a mo
 _UNIT = ["rank", "a", "b"]
 _EVENTS = ["upper", "lower", "both", "neither"]
 
-Rates = tuple[Floats, Floats]
+type Rates = tuple[Floats, Floats]
 """The click rates of the upper and of the lower ad."""
 
 FLIP_MODELS: dict[str, Callable[[Floats, Floats, float], Rates]] = {
@@ -94,7 +94,7 @@ def _cross_validated(name: str, rates: Rates, flipped: Floats, folds: Floats) ->
     found = np.zeros(len(flipped))
     for fold in np.unique(folds):
         others = folds != fold
-        both = flipped[others, 2].sum() / max(flipped[others].sum(), 1)
+        both = float(flipped[others, 2].sum()) / max(float(flipped[others].sum()), 1)
         shift = minimize_scalar(total, bounds=(-3, 3), args=(others, both), method="bounded").x if others.any() else 0
         found[~others] = losses(shift, ~others, both)
     return found

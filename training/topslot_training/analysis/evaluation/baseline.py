@@ -43,7 +43,7 @@ class PositionLevels:
     on_odds: bool
 
     @classmethod
-    def fit(cls, batches: Iterable[pl.DataFrame], column: str, segment: str | None = None) -> "PositionLevels":
+    def fit(cls, batches: Iterable[pl.DataFrame], column: str, segment: str | None = None) -> PositionLevels:
         """By maximum likelihood. `column` is the baseline's name in the log.
 
         A version that has a curve for each segment must not win by that either, so give the rows' `segment` column.

@@ -6,7 +6,7 @@ the other ads of the page.
 """
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import msgspec
@@ -37,7 +37,7 @@ def evaluate_policy(scorer: Scorer, decisions: Decisions, skip_bad: bool) -> dic
     """
     sums: dict[str, Floats] = {}
     pages = enumerate(_pages(Replay(scorer), decisions, skip_bad))
-    while some := list(islice(pages, _PAGES_A_FRAME)):
+    for some in batched(pages, _PAGES_A_FRAME, strict=False):
         rows = [(index % GROUPS, 1 / len(slots), *slot) for index, slots in some for slot in slots]
         frame = pl.DataFrame(rows, dict.fromkeys(["group", "pages", *Slot._fields], pl.Float64), orient="row")
         terms = frame.select(**_terms())

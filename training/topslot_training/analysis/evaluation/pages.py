@@ -102,7 +102,7 @@ class PageCard:
             earned = {"clicks_per_page": clicks / pages} | ({"value_per_page": value / pages} if self._has_bids else {})
             return {"ranking": {"ndcg": dcg / ideal, "grouped_auc": in_order / pairs}, "random_pages": earned}
 
-    def summary(self, version: "PageCard | None" = None) -> dict[str, Any]:
+    def summary(self, version: PageCard | None = None) -> dict[str, Any]:
         """`ranking` and `random_pages`, each None if no page tells. `differences` are the version's less these."""
         counts = {"ranking": self._ranking[:, 0].sum(), "random_pages": self._random[:, 0].sum()}
         found: dict[str, Any] = dict.fromkeys(counts)

@@ -8,7 +8,7 @@ import polars as pl
 from topslot_training.stats.scorecard import FEWEST_CLICKS, MEASURES, Scorecard, sign_of, with_intervals
 from topslot_training.stats.slices import Slice, SliceSums
 
-Verdict = Literal["better", "worse", "cannot tell"]
+type Verdict = Literal["better", "worse", "cannot tell"]
 
 _SUBSETS = {
     "randomized": pl.col("randomized"),

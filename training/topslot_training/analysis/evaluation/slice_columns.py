@@ -15,7 +15,7 @@ from topslot_training.data.reading.cells import BatchReader, Findings, numbered_
 from topslot_training.data.reading.files import LogFile, find_files
 from topslot_training.data.rows import Carried
 
-Read = Callable[[BatchReader, str], pl.Series]
+type Read = Callable[[BatchReader, str], pl.Series]
 
 _NAMED_AS_ID = re.compile(r"(^|[_ ])(id|ID)$|[a-z]Id$")
 

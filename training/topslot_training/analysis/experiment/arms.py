@@ -39,7 +39,7 @@ class Arms:
     span: tuple[float, float]
 
     @classmethod
-    def of(cls, frames: Iterable[pl.DataFrame], requests: int) -> "Arms":
+    def of(cls, frames: Iterable[pl.DataFrame], requests: int) -> Arms:
         parts = 1 + requests // _REQUESTS_A_PART
         totals, sums, distinct = np.zeros((len(SUMS), 2)), np.zeros((len(SUMS), GROUPS, 2)), np.zeros(2)
         units: Counter[tuple[float, bool]] = Counter()
@@ -92,8 +92,8 @@ class Arms:
     def shortfall(self, metric: str) -> float:
         """How many times this traffic it would take before an interval can be trusted; under 1 if it can be."""
         requests = self.totals["requests"]
-        events = self.totals[METRICS[metric]].sum() * requests.min() / requests.sum()
-        return float(max(_FEWEST_UNITS / max(self.distinct_units.min(), 1), _FEWEST_EVENTS / max(events, 1)))
+        events = float(self.totals[METRICS[metric]].sum() * requests.min() / requests.sum())
+        return max(_FEWEST_UNITS / max(float(self.distinct_units.min()), 1), _FEWEST_EVENTS / max(events, 1))
 
     def sign(self, metric: str) -> int:
         """1 if the version is clearly ahead, -1 if it is clearly behind, and else 0."""

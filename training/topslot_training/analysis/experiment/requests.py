@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import batched
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -37,8 +37,7 @@ class Requests:
         self._spill, self._numbers = SpillFile(), dict[Trial, int]()
         self._newest: dict[Trial, float] = {}
         self.counts: Counter[str] = Counter()
-        rows = self._rows(decisions)
-        while some := list(islice(rows, _REQUESTS_A_FRAME)):
+        for some in batched(self._rows(decisions), _REQUESTS_A_FRAME, strict=False):
             frame = pl.DataFrame(some, {"trial": pl.Int64} | _SCHEMA, orient="row")
             self._spill.scatter(frame.drop("trial"), frame["trial"].to_numpy())
 

@@ -16,7 +16,7 @@ from topslot_training.data.reading.files import LogFile
 from topslot_training.data.spill import gather_rows, regroup
 from topslot_training.runtime.threads import ahead
 
-Finding = dict[str, Any]
+type Finding = dict[str, Any]
 _EXAMPLES = 3
 _ROWS_A_PART = 1 << 18
 

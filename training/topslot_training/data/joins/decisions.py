@@ -25,7 +25,7 @@ from topslot_training.runtime.progress import bar
 KEY = ("request_id", "id")
 _AFTER_EVERY_RANK = 1 << 60  # where a page was both scored and ranked, the ranking says more
 
-Outcome = dict[str, Any]
+type Outcome = dict[str, Any]
 """A row of `Join.outcomes`."""
 
 

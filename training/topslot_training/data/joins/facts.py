@@ -7,7 +7,7 @@ import polars as pl
 KEY_COLUMN = "event:key"
 """Holds a joined row's 64-bit key, which never changes between runs or releases."""
 
-Span = tuple[float, float]
+type Span = tuple[float, float]
 
 
 @dataclass(frozen=True)

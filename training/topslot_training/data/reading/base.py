@@ -11,7 +11,7 @@ from topslot_training.config import Reading
 
 BATCH_ROWS = 1 << 16  # larger batches spread Python's overhead over more rows, and take more memory
 
-Batch = tuple[pl.DataFrame, pl.Series]
+type Batch = tuple[pl.DataFrame, pl.Series]
 """Rows, and for each a number that `LogFile.place` turns into its line or row."""
 
 

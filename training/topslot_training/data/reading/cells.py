@@ -45,7 +45,7 @@ class BatchReader:
         self._respell = batch.columns if file.untyped or respell is True else respell or ()
         self._faults: list[tuple[pl.Series, str, str]] = []
 
-    def lenient(self) -> "BatchReader":
+    def lenient(self) -> BatchReader:
         """A reader of the same batch whose bad values stop nothing."""
         return BatchReader(self._file, self._batch, Findings(), self._respell)
 

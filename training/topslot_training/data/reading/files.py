@@ -20,8 +20,8 @@ from topslot_training.data.reading.views import bundled, with_folders
 __all__ = ["LogFile", "Source", "Sources", "find_files", "find_sources", "open_sources"]
 
 
-Source = str | Path | Frame | pl.LazyFrame
-Sources = Source | Sequence[Source]
+type Source = str | Path | Frame | pl.LazyFrame
+type Sources = Source | Sequence[Source]
 
 _OTHER_FORMATS = {".xlsx": "an Excel workbook", ".xls": "an Excel workbook", ".orc": "ORC", ".avro": "Avro"}
 _OTHER_FORMATS |= dict.fromkeys([".tar", ".tgz"], "a tar archive") | dict.fromkeys([".arrow", ".feather"], "Arrow")

@@ -73,5 +73,5 @@ def _from_pandas_column(column: Any) -> pl.Series:
     kinds = set(map(type, plain)) - {type(None)}
     try:
         return pl.Series(plain) if len(kinds) < 2 else values.as_cells(plain)
-    except (TypeError, OverflowError):
+    except TypeError, OverflowError:
         return values.as_cells(plain)

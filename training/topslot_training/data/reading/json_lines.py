@@ -18,7 +18,7 @@ DEEPEST = 64  # polars' parser recurses, and would crash the process on a line t
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _TYPES = {bool: pl.Boolean(), int: pl.Int128(), float: pl.Float64(), type(None): pl.Null()}
 
-Schema = dict[str, pl.DataType]
+type Schema = dict[str, pl.DataType]
 
 
 class JsonLinesFile(LogFile):

@@ -7,13 +7,13 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator
+from compression import zstd
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 
-from topslot.decisions.records import zstd
 from topslot.errors import LogError
 from topslot_training.data.reading.base import naming
 

@@ -20,7 +20,7 @@ class DelayRecord(Record):
     share: list[float]
 
     @classmethod
-    def of(cls, delay: Delay) -> "DelayRecord":
+    def of(cls, delay: Delay) -> DelayRecord:
         share = delay.share_by(_PLOTTED_HOURS)
         shown = slice(max(10, int(share.searchsorted(0.98)) + 1))
         return cls(model=delay, hours=_PLOTTED_HOURS[shown].tolist(), share=share[shown].tolist())

@@ -47,13 +47,13 @@ class Propensities:
     _sums: Floats = field(default_factory=lambda: np.zeros(4))
 
     @classmethod
-    def of(cls, config: Config, click_rate: float, clicked: pl.DataFrame | None = None) -> "Propensities":
+    def of(cls, config: Config, click_rate: float, clicked: pl.DataFrame | None = None) -> Propensities:
         floor = config.conversion.propensity_floor or _FLOOR_SHARE * click_rate
         if config.conversion.random_sample and clicked is not None:
             return cls("naive Bayes", floor, naive_bayes(clicked, read_random_outcomes(config), click_rate))
         return cls("column" if config.columns.propensity else "click model", floor)
 
-    def afresh(self) -> "Propensities":
+    def afresh(self) -> Propensities:
         return Propensities(self.source, self.floor, self.by_outcome)
 
     def __call__(self, rows: pl.DataFrame, click_probability: Floats) -> Floats:

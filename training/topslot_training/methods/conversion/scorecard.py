@@ -19,7 +19,7 @@ class OutcomeCard:
         self._propensities, self._graded = propensities, graded
         self._sums = np.zeros((GROUPS, 8))
 
-    def add(self, rows: pl.DataFrame, predicted: Floats, click_probability: Floats) -> "OutcomeCard":
+    def add(self, rows: pl.DataFrame, predicted: Floats, click_probability: Floats) -> OutcomeCard:
         """The rows have `maturity`, so a conversion is predicted only as far as it could have been seen."""
         outcome, observed, weight = (rows[name].to_numpy().astype(float) for name in ("outcome", "label", "weight"))
         predicted = predicted * rows["maturity"].to_numpy().astype(float)

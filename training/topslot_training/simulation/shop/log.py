@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from topslot.types import Floats, Ints
+from topslot.types import Arrays, Floats, Ints
 from topslot_training.simulation.files import write_files
 from topslot_training.simulation.settings import ShopSettings
 from topslot_training.simulation.shop.catalogue import named
@@ -25,7 +25,7 @@ _PRIOR_VIEWS, _PRIOR_CTR = 30, 0.08
 _RANKER_NOISE = 0.25
 _MORE_THAN_ONE = 0.25  # after each item, the probability that an order holds another
 
-_Pages = tuple[Visits, dict[str, np.ndarray]]
+type _Pages = tuple[Visits, Arrays]
 """Visits, with columns of [page, ad]."""
 
 CONFIG = """\
@@ -134,7 +134,7 @@ def _show(shop: Shop, ranker: _OldRanker, visits: Visits, random_share: float) -
     shown, clicked = examination > 0, shop.random.random(slots.shape) < shop.true_ctr(visits) * examination
     ranker.learn(visits.ads[shown], clicked[shown].astype(int))
     shop.remember(visits.user[clicked.nonzero()[0]], visits.ads[clicked])
-    columns = {
+    columns: Arrays = {
         "old_pctr": np.take_along_axis(pctr, slots, 1).astype(np.float32),
         "position": np.broadcast_to(np.arange(1, _SLOTS + 1, dtype=np.int8), slots.shape),
         "randomized": np.broadcast_to(randomized[:, None], slots.shape).astype(np.int8),
@@ -164,7 +164,7 @@ def _joined(hours: Iterable[_Pages]) -> _Pages:
     )
 
 
-def _rows(shop: Shop, visits: Visits, columns: dict[str, np.ndarray], first_request: int) -> pl.DataFrame:
+def _rows(shop: Shop, visits: Visits, columns: Arrays, first_request: int) -> pl.DataFrame:
     """One row for each ad of each page."""
     count, width = visits.ads.shape
     brands = pl.element().filter(pl.element() != NO_BRAND).cast(pl.String)

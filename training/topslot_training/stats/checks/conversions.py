@@ -26,9 +26,9 @@ def check_conversions(new: pl.DataFrame, reference: pl.DataFrame, delay: Delay |
     recent = reference.filter(pl.col("hour") > pl.col("hour").max() - REFERENCE_HOURS)
     if not (known := float(recent["conversions"].sum())):
         return []
-    rate = min(1.0, known / matured(recent).sum())
+    rate = min(1.0, float(known / matured(recent).sum()))
     found = Series.of(new, "conversions", matured(new) * rate)
-    doubt = min(1.0, found.expected[-24:].sum() / known)  # the usual rate is an estimate too
+    doubt = min(1.0, float(found.expected[-24:].sum()) / known)  # the usual rate is an estimate too
     rows, examples = odd_stretches(found, _bounds(rate), weight_of_a_click(new) * (1 + doubt), "conversion")
     what = "rows have a conversion rate far from the usual"
     return [Finding(what=what, count=rows, examples=examples, blocking=True)] if examples else []

@@ -82,7 +82,9 @@ def check_clicks(new: pl.DataFrame, reference: pl.DataFrame, clustered: float = 
         past = past._replace(expected=past.expected * profile[past.hours % 24])
     tolerances = {hours: max(usual, _own_variation(past, hours)) for hours, usual in _TOLERANCES.items()}
     bounds = {hours: (1 / factor, factor) for hours, factor in tolerances.items()}
-    doubt = min(1.0, found.expected[-24:].sum() / max(clicks.sum(), 1e-9))  # the usual rate is an estimate too
+    doubt = min(
+        1.0, float(found.expected[-24:].sum()) / max(float(clicks.sum()), 1e-9)
+    )  # the usual rate is an estimate too
     rows, examples = odd_stretches(found, bounds, weight_of_a_click(new) * clustered * (1 + doubt), "click")
     what = "rows have a click rate far from the usual"
     return [Finding(what=what, count=rows, examples=examples, blocking=True)] if examples else []

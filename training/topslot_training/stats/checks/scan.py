@@ -13,7 +13,7 @@ HOUR = 3600
 _EVERYDAY_CHANGE = 1.2  # rates really move by this factor between days, so only what lies beyond it is evidence
 _DEVIATIONS = 3.2  # beyond an everyday change. Lower catches smaller faults, and holds back more good days.
 
-Bounds = dict[int, tuple[float, float]]
+type Bounds = dict[int, tuple[float, float]]
 """By a stretch's hours, the least and the most ratio of observed to expected that is tolerated."""
 
 
@@ -26,11 +26,11 @@ class Series(NamedTuple):
     expected: Floats
 
     @classmethod
-    def of(cls, totals: pl.DataFrame, observed: str, expected: Floats) -> "Series":
+    def of(cls, totals: pl.DataFrame, observed: str, expected: Floats) -> Series:
         sums = totals.select("hour", "rows", observed, expected=expected).group_by("hour").sum().sort("hour")
         return cls(*(column.to_numpy() for column in sums.iter_columns()))
 
-    def stretches(self, hours: int) -> tuple[Ints, "Series"]:
+    def stretches(self, hours: int) -> tuple[Ints, Series]:
         """For the stretch that begins at each hour: where it ends among the hours, and its sums."""
         ends = self.hours.searchsorted(self.hours + hours)
         running = (np.append(0, values.cumsum()) for values in self[1:])

@@ -27,7 +27,7 @@ _MANY_VALUES = 60  # a number with fewer may be a part of the date, which stands
 _UNIT_FACTOR = 5.0
 _SECONDS_TO_KNOW = 36 * 3600  # that a feature is not one of those that are computed anew each night
 
-Share = Callable[[pl.DataFrame, pl.DataFrame], float]
+type Share = Callable[[pl.DataFrame, pl.DataFrame], float]
 """Of some rows, given the rows that came before them."""
 
 
@@ -40,7 +40,7 @@ class _Comparison:
     blocks: list[tuple[pl.DataFrame, pl.DataFrame]]
 
     @classmethod
-    def of(cls, new: pl.DataFrame, reference: pl.DataFrame) -> "_Comparison":
+    def of(cls, new: pl.DataFrame, reference: pl.DataFrame) -> _Comparison:
         count = int(np.clip(len(new) // (2 * _FEWEST_ROWS), 1, _PIECES))
         pieces = list(new.iter_slices(-(-len(new) // count)))
         size = min(len(pieces[0]), len(reference) // (2 * _BLOCKS))

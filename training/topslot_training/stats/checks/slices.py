@@ -21,7 +21,7 @@ _DAY = 86400
 _MOST_DAYS = 30
 _REFERENCE_BLOCKS = 8
 
-Spellings = Mapping[str, Mapping[int, str]]
+type Spellings = Mapping[str, Mapping[int, str]]
 """The text of some of each categorical feature's hashes."""
 
 
@@ -41,7 +41,7 @@ class _Table(NamedTuple):
     exposure: Floats
 
     @classmethod
-    def of(cls, rows: pl.DataFrame, rates: Floats, period: Ints, slice_: Ints, slices: int) -> "_Table":
+    def of(cls, rows: pl.DataFrame, rates: Floats, period: Ints, slice_: Ints, slices: int) -> _Table:
         """A row's exposure is the rate of its position. Positions without one are left out."""
         weight, rate = rows["weight"].to_numpy().astype(float), rates[rows["position"].to_numpy()]
         sums = (weight * rows["label"].to_numpy() * (rate > 0), weight * rate)
@@ -87,7 +87,7 @@ def check_slices(
         variance = _dispersion(past, usual, _least_dispersion(new)) * (1 + table.shared_out(usual) / (known + 1))
         errors, expected = table.errors(usual) / np.sqrt(variance), table.as_the_rest(usual)
         changed = np.abs(np.log((table.observed + 0.5) / (expected + 0.5))) > np.log(_TOLERANCES[event])
-        for ago, index in np.argwhere(changed & (errors > _DEVIATIONS) & (known >= _FEWEST_BEFORE)):
+        for ago, index in np.argwhere(changed & (errors > _DEVIATIONS) & (known >= _FEWEST_BEFORE)).tolist():
             seen, wanted = table.observed[ago, index], expected[ago, index]
             text = f"{name} = {labels[index]} has {seen:,.0f} {event}s where the other rows suggest {wanted:,.0f}"
             text += f", {ago} to {ago + 1} days before the end" if day.any() else ""

@@ -14,7 +14,7 @@ class Pages(NamedTuple):
     """0 for a gap in the positions, and below the end of a short page."""
     clicks: Tensor
 
-    def take(self, pages: slice) -> "Pages":
+    def take(self, pages: slice) -> Pages:
         return Pages(*(tensor[:, pages].contiguous() for tensor in self))
 
 

@@ -30,16 +30,16 @@ class Evidence:
 
     wins: dict[tuple[Source, str], Wins] = field(default_factory=dict)
 
-    def __add__(self, other: "Evidence") -> "Evidence":
+    def __add__(self, other: Evidence) -> Evidence:
         nothing = Wins.none(0)
         return Evidence(
             {key: self.wins.get(key, nothing) + other.wins.get(key, nothing) for key in self.wins | other.wins}
         )
 
-    def __mul__(self, share: float) -> "Evidence":
+    def __mul__(self, share: float) -> Evidence:
         return Evidence({key: wins * share for key, wins in self.wins.items()})
 
-    def discounted(self, source: Source, share: float) -> "Evidence":
+    def discounted(self, source: Source, share: float) -> Evidence:
         """With only this share of one source's win counts."""
         return Evidence({key: wins * share if key[0] == source else wins for key, wins in self.wins.items()})
 

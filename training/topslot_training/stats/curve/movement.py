@@ -68,11 +68,11 @@ class Movement:
         """With the loops closed by a first estimate of the `curve`. Expected clicks add balance, but no evidence."""
         seen, slots = self.seen, len(curve)
         examined = seen.views * curve[seen.slot]
-        prior_views = _PRIOR_CLICKS * examined.sum() / max(seen.clicks.sum(), 1)
+        prior_views = _PRIOR_CLICKS * examined.sum() / np.maximum(seen.clicks.sum(), 1)
         rate = (np.bincount(self.unit, seen.clicks) + _PRIOR_CLICKS) / (np.bincount(self.unit, examined) + prior_views)
         expected = (rate[self.unit] * examined / self.lags_used)[self.wrapping]
         closing = np.bincount(self.wrapped_to * slots + seen.slot[self.wrapping], expected, slots**2).reshape(
             slots, slots
         )
         counts = self.observed.counts + closing * (1 - np.eye(slots))
-        return Wins(counts * self.observed.counts.sum() / max(counts.sum(), 1e-12), self.observed.variance)
+        return Wins(counts * self.observed.counts.sum() / np.maximum(counts.sum(), 1e-12), self.observed.variance)

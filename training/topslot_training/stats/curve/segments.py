@@ -65,7 +65,7 @@ def _tilted(shapes: dict[str, CurvePosterior], wins: dict[str, Floats], steepnes
         sum(log_likelihood(wins[n], steepness * shapes[n].mean + tilt * depths[n]) for n in wins) for tilt in _TILTS
     ]
     prior = sum(np.exp(-((_TILTS / deviation) ** 2) / 2) / deviation for deviation in _TILT_DEVIATIONS)
-    posterior = softmax(fits + np.log(prior))
+    posterior = softmax(np.array(fits) + np.log(prior))
     tilt = posterior @ _TILTS
     doubt = np.sqrt(posterior @ (_TILTS - tilt) ** 2)
     found = {}

@@ -28,12 +28,12 @@ class Wins:
     def none(cls, slots: int) -> Self:
         return cls(np.zeros((slots, slots)))
 
-    def __add__(self, other: "Wins") -> "Wins":
+    def __add__(self, other: Wins) -> Wins:
         size = max(len(self.counts), len(other.counts))
         mine, theirs = (np.pad(counts, (0, size - len(counts))) for counts in (self.counts, other.counts))
         return Wins(mine + theirs, self.variance + other.variance)
 
-    def __mul__(self, share: float) -> "Wins":
+    def __mul__(self, share: float) -> Wins:
         """What that share of the same rows would give."""
         return Wins(self.counts * share, self.variance * share)
 
@@ -61,7 +61,7 @@ class Impressions(NamedTuple):
             rows["position"].to_numpy().astype(np.int64) - 1, views, views * rows["label"].to_numpy(), stands_for
         )
 
-    def clicked(self) -> "Impressions":
+    def clicked(self) -> Impressions:
         return Impressions._make(values[self.clicks > 0] for values in self)
 
 

@@ -127,7 +127,7 @@ def _principal(members: Floats, covariance: Floats) -> Floats:
     return mixtures
 
 
-Range = tuple[int, int]
+type Range = tuple[int, int]
 
 
 def _products(

@@ -4,16 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
 from topslot.types import Floats, Ints
 from topslot_training.runtime.threads import on_cores, threads_for
-
-Result = TypeVar("Result")
-Matrix = TypeVar("Matrix", sparse.csr_array, sparse.csc_array)
 
 _ROWS_A_THREAD = 20_000  # on fewer, handing work to a thread costs more than it saves
 
@@ -24,7 +21,7 @@ class Block(Protocol):
     @property
     def size(self) -> int: ...
 
-    def rows(self, start: int, stop: int) -> "Block": ...
+    def rows(self, start: int, stop: int) -> Block: ...
 
     def times(self, weights: Floats) -> Floats:
         """[column] to [row]"""
@@ -32,7 +29,7 @@ class Block(Protocol):
     def back(self, by_row: Floats) -> Floats:
         """The transpose: [row] to [column]."""
 
-    def squared(self) -> "Block":
+    def squared(self) -> Block:
         """The block with every entry squared."""
 
 
@@ -44,7 +41,7 @@ class Sparse:
     basis: Floats | None = None
 
     @classmethod
-    def of(cls, columns: Ints, sizes: Ints, values: Floats, size: int, basis: Floats | None = None) -> "Sparse":
+    def of(cls, columns: Ints, sizes: Ints, values: Floats, size: int, basis: Floats | None = None) -> Sparse:
         """Row r has the next sizes[r] of the `columns`, with their `values`."""
         starts = np.append(0, sizes.cumsum()).astype(np.int32)
         entries = values.astype(np.float32, copy=False), columns.astype(np.int32, copy=False), starts
@@ -60,7 +57,7 @@ class Sparse:
             sparse.csc_array, self.matrix.shape[::-1], self.matrix.data, self.matrix.indices, self.matrix.indptr
         )
 
-    def rows(self, start: int, stop: int) -> "Sparse":
+    def rows(self, start: int, stop: int) -> Sparse:
         starts = self.matrix.indptr[start : stop + 1]
         entries = slice(starts[0], starts[-1])
         parts = self.matrix.data[entries], self.matrix.indices[entries], starts - starts[0]
@@ -77,14 +74,16 @@ class Sparse:
         sums: Floats = self._transposed @ by_row
         return sums if self.basis is None else (sums.reshape(-1, len(self.basis)) @ self.basis).ravel()
 
-    def squared(self) -> "Sparse":
+    def squared(self) -> Sparse:
         entries = self.matrix.data**2, self.matrix.indices, self.matrix.indptr
         return Sparse(
             _view(sparse.csr_array, self.matrix.shape, *entries), None if self.basis is None else self.basis**2
         )
 
 
-def _view(kind: type[Matrix], shape: tuple[int, ...], data: Floats, indices: Ints, starts: Ints) -> Matrix:
+def _view[Matrix: (sparse.csr_array, sparse.csc_array)](
+    kind: type[Matrix], shape: tuple[int, ...], data: Floats, indices: Ints, starts: Ints
+) -> Matrix:
     """SciPy's constructors would copy any array that is a small part of a larger one."""
     matrix = kind(shape, dtype=np.float32)
     matrix.data, matrix.indices, matrix.indptr = data, indices, starts
@@ -101,16 +100,16 @@ class Dense:
     def size(self) -> int:
         return len(self.columns)
 
-    def rows(self, start: int, stop: int) -> "Dense":
+    def rows(self, start: int, stop: int) -> Dense:
         return Dense(self.columns[:, start:stop])
 
     def times(self, weights: Floats) -> Floats:
-        return weights @ self.columns
+        return np.asarray(weights @ self.columns)
 
     def back(self, by_row: Floats) -> Floats:
-        return self.columns @ by_row
+        return np.asarray(self.columns @ by_row)
 
-    def squared(self) -> "Dense":
+    def squared(self) -> Dense:
         return Dense(self.columns**2)
 
 
@@ -125,7 +124,7 @@ class Products:
     def size(self) -> int:
         return len(self.left) * len(self.right)
 
-    def rows(self, start: int, stop: int) -> "Products":
+    def rows(self, start: int, stop: int) -> Products:
         return Products(self.left[:, start:stop], self.right[:, start:stop])
 
     def times(self, weights: Floats) -> Floats:
@@ -133,9 +132,9 @@ class Products:
         return logits
 
     def back(self, by_row: Floats) -> Floats:
-        return ((self.left * by_row) @ self.right.T).ravel()
+        return np.ravel((self.left * by_row) @ self.right.T)
 
-    def squared(self) -> "Products":
+    def squared(self) -> Products:
         return Products(self.left**2, self.right**2)
 
 
@@ -150,7 +149,7 @@ class Design:
         self.columns = [slice(*ends) for ends in pairwise([0, *accumulate(block.size for block in blocks)])]
         self.size = self.columns[-1].stop
 
-    def rows(self, start: int, stop: int) -> "Design":
+    def rows(self, start: int, stop: int) -> Design:
         return Design([block.rows(start, stop) for block in self.blocks], stop - start, self.all_reduce)
 
     def times(self, weights: Floats) -> Floats:
@@ -177,16 +176,16 @@ class Design:
         return np.concatenate([block.back(by_row) for block in self.blocks])
 
     @cached_property
-    def _stretches(self) -> list[tuple["Design", slice]]:
+    def _stretches(self) -> list[tuple[Design, slice]]:
         edges = np.linspace(0, self.row_count, threads_for(self.row_count, _ROWS_A_THREAD) + 1).astype(int).tolist()
         if len(edges) == 2:
             return [(Design(self.blocks, self.row_count), slice(None))]
         return [(self.rows(start, stop), slice(start, stop)) for start, stop in pairwise(edges)]
 
-    def _each(self, work: Callable[["Design", slice], Result]) -> list[Result]:
+    def _each[Result](self, work: Callable[[Design, slice], Result]) -> list[Result]:
         return on_cores(lambda stretch: work(*stretch), self._stretches, len(self._stretches))
 
-    def _sum(self, work: Callable[["Design", slice], Floats]) -> Floats:
+    def _sum(self, work: Callable[[Design, slice], Floats]) -> Floats:
         total, *others = self._each(work)
         for other in others:
             total += other

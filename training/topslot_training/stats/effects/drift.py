@@ -24,7 +24,7 @@ class Stretches(NamedTuple):
     knots: Floats
 
     @classmethod
-    def of(cls, time: Floats, count: int) -> "Stretches":
+    def of(cls, time: Floats, count: int) -> Stretches:
         edges = np.unique(np.quantile(time[:: 1 + len(time) // 10_000], np.arange(1, count) / count, method="higher"))
         starts = edges[edges > time.min()]
         of_row = starts.searchsorted(time, "right")

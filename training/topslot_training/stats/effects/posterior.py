@@ -107,10 +107,10 @@ class Posterior:
         mean[0], never = level, np.full(len(mean), np.nan)
         return cls(mean, certainty, drift, drift_certainty, never, weights, weight_certainty, np.full(2, np.nan))
 
-    def copy(self) -> "Posterior":
+    def copy(self) -> Posterior:
         return Posterior(**{name: values.copy() for name, values in vars(self).items()})
 
-    def moved(self, new_rows: Ints, vocabulary_rows: int) -> "Posterior":
+    def moved(self, new_rows: Ints, vocabulary_rows: int) -> Posterior:
         """For a new vocabulary, in which each old row is at new_rows[row], or nowhere if that is negative."""
         targets = np.append(np.arange(OWN_ROWS), np.where(new_rows < 0, -1, new_rows + OWN_ROWS))
 

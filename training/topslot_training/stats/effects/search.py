@@ -72,8 +72,8 @@ def _gain(sums: Floats, variances: Floats) -> tuple[float, float]:
     return float(gains.max()), float(variances[gains.argmax()])
 
 
-Combination = tuple[str, ...]
-Columns = Mapping[str, Keys]
+type Combination = tuple[str, ...]
+type Columns = Mapping[str, Keys]
 
 
 class _Combinations:

@@ -138,7 +138,8 @@ class Window:
         first_seen = np.full(len(self._first_seen), np.inf)
         np.minimum.at(first_seen, ads, examples.time)
         first_seen = self._group.all_reduce(first_seen, "MIN")
-        self._first_seen = np.fmin(self._first_seen, np.where(first_seen < np.inf, first_seen, np.nan))
+        first_seen[first_seen == np.inf] = np.nan
+        self._first_seen = np.fmin(self._first_seen, first_seen)
         self._first_seen[OWN_ROWS:][structure.fallbacks] = np.nan
         begun = replace(self.before, span=np.fmin(self.before.span, self._times.min()))
         columns.append(begun.age_rows(self._first_seen[ads], examples.time).astype(np.int32))
@@ -252,7 +253,7 @@ class Window:
     def content_weights(self) -> ContentWeights:
         return self.structure.content.served(self.weights[self._content_columns])
 
-    def start_from(self, other: "Window") -> None:
+    def start_from(self, other: Window) -> None:
         """Take the weights of a window over the same rows, as far as it has the same ones."""
         _, mine, theirs = np.intersect1d(self._rows, other._rows, assume_unique=True, return_indices=True)
         self.weights[mine] = other.weights[theirs]
