@@ -43,7 +43,7 @@ class Bids(NamedTuple):
     """The least that it pays for a unit."""
 
     def scores(self) -> list[float]:
-        return list(map(mul, self.values, self.rates))
+        return list(map(mul, self.values, self.rates, strict=True))
 
 
 class Allocation(NamedTuple):

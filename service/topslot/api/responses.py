@@ -131,7 +131,9 @@ def score_response(decided: Decided) -> ScoreResponse:
     unknown = unknown_ids(decided.ids, decided.unknown)
     if decided.in_rows:
         outcomes = [lists.get(name, repeat(UNSET)) for name in _OUTCOMES]
-        return ScoreResponse(decided.model, list(map(Score, decided.ids, lists["pctr"], *outcomes)), unknown)
+        return ScoreResponse(
+            decided.model, list(map(Score, decided.ids, lists["pctr"], *outcomes, strict=False)), unknown
+        )
     return ScoreResponse(decided.model, ScoreColumns(decided.ids, **lists), unknown)  # type: ignore[arg-type]
 
 

@@ -64,9 +64,9 @@ class BatchScorer:
             parts, outputs = self._in_one_call(inputs, pairing, rows)
         else:
             parts = list(self._layout.apart(inputs, counts))
-            outputs = list(map(self._scorer.run, parts, counts))
+            outputs = list(map(self._scorer.run, parts, counts, strict=True))
         masks = [self._own_masks(unknown, k, own) for k, own in enumerate(rows)] if unknown else [unknown] * len(rows)
-        return list(map(Scored, arrived, given, parts, outputs, masks))
+        return list(map(Scored, arrived, given, parts, outputs, masks, strict=True))
 
     def _merged(self, given: tuple[Columns, ...], counts: list[int]) -> Columns:
         merged: dict[str, list[Any]] = {}

@@ -62,7 +62,7 @@ class Vocabulary:
         if len(keys) > _KEYS_IN_CACHE:
             pieces = -(-len(keys) // _KEYS_IN_CACHE)
             split = (np.array_split(values, pieces) for values in (keys, np.broadcast_to(fallback, len(keys))))
-            return np.concatenate(list(map(self.lookup, *split)))
+            return np.concatenate(list(map(self.lookup, *split, strict=True)))
         found = self._table.take(self._slots(keys))
         found ^= keys & _CHECK_BITS  # leaves just the row where the key matches, and a huge number elsewhere
         rows = np.minimum(found[0], found[1])

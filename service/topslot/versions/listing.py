@@ -46,7 +46,7 @@ def _details(folder: Path, verify: bool) -> dict[str, Any]:
 def as_table(found: dict[str, Any]) -> str:
     rows = [_HEADER, *(_row(entry, found["split"]) for entry in found["versions"])]
     widths = [max(len(row[column]) for row in rows) for column in range(len(_HEADER))]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
     return "\n".join(lines + [entry["error"] for entry in found["versions"] if "error" in entry])
 
 

@@ -42,7 +42,7 @@ def grown_schema(earlier: Schema, log: Log) -> Schema:
         scaling = old.scaling and _widened(old.scaling, _sampled(log, old))
         return old.model_copy(update={"optional": may_lack, "respell": new.respell, "scaling": scaling})
 
-    features = list(map(grown, earlier.features, log.source.features))
+    features = list(map(grown, earlier.features, log.source.features, strict=True))
     return earlier.model_copy(update={"features": features, "tables": [table.schema for table in log.source.tables]})
 
 

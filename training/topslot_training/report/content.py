@@ -118,7 +118,10 @@ def _lines(block: Block) -> list[str]:
     if isinstance(block, Table):
         rows = [list(map(_safe, row)) for row in (block.header, *block.rows)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return [_safe(block.title), *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
+        return [
+            _safe(block.title),
+            *("  " + "  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows),
+        ]
     return []
 
 

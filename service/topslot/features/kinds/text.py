@@ -49,7 +49,7 @@ def _in_a_word(character: str) -> str:
 
 def _characters_and_neighbours(run: re.Match[str]) -> str:
     characters = run[0]
-    return " ".join(["", *characters, *map(str.__add__, characters, characters[1:]), ""])
+    return " ".join(["", *characters, *map(str.__add__, characters, characters[1:], strict=False), ""])
 
 
 def _compatible(text: str) -> str:

@@ -34,7 +34,7 @@ def _matrix(feature: Feature, column: Any) -> Parsed:
 
 
 def parse(features: Sequence[Feature], columns: Sequence[Any]) -> list[Parsed]:
-    return list(map(_matrix, features, columns))
+    return list(map(_matrix, features, columns, strict=True))
 
 
 KIND = FeatureKind("vector", _json_type, parse)
