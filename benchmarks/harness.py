@@ -40,7 +40,7 @@ PEERS = {
     "bentoml": ["bentoml", "onnxruntime", "uvloop", "httptools"],
     "clax": ["clax-models", "jax==0.7.0"],
 }
-OLDER_PYTHON = {"mlserver": "python3.12"}  # its releases go no further
+OLDER_PYTHON = {"mlserver": "python3.12", "clax": "python3.12"}  # they do not install on the Python of topslot
 os.environ |= {
     "ORT_DISABLE_TELEMETRY": "1",
     "BENTOML_DO_NOT_TRACK": "True",
@@ -72,9 +72,10 @@ end
 def peer_bin(name):
     """The bin folder of a peer's own environment, which is made on first use."""
     folder = WORK / "environments" / name
-    if not folder.exists():
+    if not (installed := folder / "installed").exists():
         subprocess.run([OLDER_PYTHON.get(name, sys.executable), "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin/pip", "install", "-q", *PEERS[name]], check=True)
+        installed.touch()
     return folder / "bin"
 
 
