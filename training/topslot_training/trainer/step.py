@@ -3,37 +3,19 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import call
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from topslot_training.model.layers import HasPriors, Lookup, ParameterGroup, Table, training_pass
 from topslot_training.runtime.threads import on_cores
+from topslot_training.stats.adam import Adam
 from topslot_training.trainer.batches import Batch
 
 _WARM_UP_STEPS = 30  # Adam's first steps are large whatever the gradient, and would undo a good start
 _AVERAGING = 3  # step t has the weight t^3 in the average: higher follows the last steps, and keeps more of their noise
-_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
-
-
-class _Adam:
-    """For one group of parameters. torch's class of that name would import its compiler, which takes two seconds."""
-
-    def __init__(self, group: ParameterGroup) -> None:
-        self.parameters, self._precision = group
-        self.moments = [[torch.zeros_like(parameter) for parameter in self.parameters] for _ in range(2)]
-        self.steps = [parameter.new_zeros(()) for parameter in self.parameters]
-
-    def update(self, gradients: list[Tensor | None], rate: float, total_weight: float) -> None:
-        """A parameter without a gradient is left alone."""
-        lists = self.parameters, gradients, *self.moments, self.steps
-        if used := [(p, g.contiguous(), *state) for p, g, *state in zip(*lists, strict=True) if g is not None]:
-            parameters, given, means, squares, steps = map(list, zip(*used, strict=True))
-            decay = self._precision / total_weight
-            adam(parameters, given, means, squares, [], steps, lr=rate, weight_decay=decay, **_ADAM)
 
 
 class _RowGradients(NamedTuple):
@@ -67,7 +49,8 @@ class Step:
     def __init__(self, loss: Callable[[Batch], Tensor], module: nn.Module, rate: float = 4e-3) -> None:
         self.loss, self.module, self._rate = loss, module, rate
         self.tables = [m for m in module.modules() if isinstance(m, Table) and m.weight.requires_grad]
-        self._adams = list(map(_Adam, _dense_groups(module, self.tables)))
+        self._groups = _dense_groups(module, self.tables)
+        self._adams = [Adam(group.parameters) for group in self._groups]
         self._dense = [parameter for own in self._adams for parameter in own.parameters]
         self._average = [parameter.detach().clone() for parameter in self._dense]
         self._taken = torch.zeros((), dtype=torch.int64)
@@ -98,8 +81,8 @@ class Step:
         for gradients in map(iter, by_batch):
             taken = int(self._taken.add_(1))
             rate = self._rate * min(1, taken / _WARM_UP_STEPS)
-            for own in self._adams:
-                own.update([next(gradients) for _ in own.parameters], rate, total_weight)
+            for own, group in zip(self._adams, self._groups, strict=True):
+                own.update([next(gradients) for _ in own.parameters], rate, decay=group.precision / total_weight)
             get_ema_multi_avg_fn((taken - 1) / (taken + _AVERAGING))(self._average, self._dense, taken)
 
     @torch.no_grad()

@@ -27,12 +27,19 @@ _EVENTS = ["upper", "lower", "both", "neither"]
 type Rates = tuple[Floats, Floats]
 """The click rates of the upper and of the lower ad."""
 
+
+def _cascade(a: Floats, b: Floats, _: float) -> Rates:
+    """B was looked at only when A was not clicked, and after the flip the same holds for A."""
+    on_top: Floats = b / (1 - a)
+    return on_top, a * (1 - on_top.clip(max=1))
+
+
 FLIP_MODELS: dict[str, Callable[[Floats, Floats, float], Rates]] = {
     "baseline": lambda a, b, _: (b, a),
     "mixture": lambda a, b, shift: (b + shift / 10, a - shift / 10),
     "examination": lambda a, b, shift: (b * np.exp(shift), a / np.exp(shift)),
     "logistic": lambda a, b, shift: (expit(logit(b) + shift), expit(logit(a) - shift)),
-    "cascade": lambda a, b, _: (b / (1 - a), a * (1 - np.minimum(b / (1 - a), 1))),
+    "cascade": _cascade,
 }
 
 
@@ -48,7 +55,7 @@ def count_flips(chunks: Iterable[Pages], parts: int) -> pl.DataFrame:
 def _neighbours(pages: Pages) -> pl.DataFrame:
     """A row for each two ads in adjacent slots, with the event that happened."""
     pairs, shown, clicks = (part.numpy() for part in pages)
-    rank, page = np.nonzero(shown[:-1] * shown[1:])
+    rank, page = (shown[:-1] * shown[1:]).nonzero()
     upper, lower = clicks[rank, page] > 0, clicks[rank + 1, page] > 0
     events = upper & ~lower, lower & ~upper, upper & lower, ~upper & ~lower
     return pl.DataFrame([rank + 1, pairs[rank, page], pairs[rank + 1, page], *events], _UNIT + _EVENTS, orient="col")

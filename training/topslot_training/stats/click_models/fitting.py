@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from topslot_training.stats.adam import Adam
 from topslot_training.stats.click_models.base import ClickModel
 from topslot_training.stats.click_models.pages import Pages, Relevance
 
@@ -78,15 +79,14 @@ def fit(model: ClickModel, pages: PageSet, seed: int = 0) -> RelevanceTable:
     batch = max(_BATCH_CELLS, len(pages.parents[0])) // pages.slots  # a step costs at least one pass over the pairs
     batch = max(1, min(batch, pages.count // 4))
     steps = max(_FEWEST_STEPS, _FEWEST_EPOCHS * pages.count // batch)
-    optimiser = torch.optim.Adam([*table.parameters(), *model.parameters()], _RATE, betas=(0.9, 0.99), fused=True)
+    optimiser = Adam([*table.parameters(), *model.parameters()], beta2=0.99)
     starts = [parameter.detach().clone() for parameter in model.parameters()]
     for step, some in zip(range(steps), _batches(pages, batch, random), strict=False):
-        optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps) ** 2
         loss = negative_log_likelihood(model.conditional(table(some, model.uses_satisfaction), some.clicks), some).sum()
         drift = sum((p - start).square().sum() for p, start in zip(model.parameters(), starts, strict=True))
-        optimiser.zero_grad()
-        (loss + (table.penalty() + _BROWSING_PRECISION * drift) * some.clicks.shape[1] / pages.count).backward()
-        optimiser.step()
+        prior = (table.penalty() + _BROWSING_PRECISION * drift) * some.clicks.shape[1] / pages.count
+        gradients = torch.autograd.grad(loss + prior, optimiser.parameters, allow_unused=True)
+        optimiser.update(gradients, _RATE * (1 - step / steps) ** 2)
     return table.requires_grad_(False)
 
 
